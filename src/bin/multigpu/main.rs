@@ -1,0 +1,3 @@
+//! The `multigpu` program.
+
+fn main() {}

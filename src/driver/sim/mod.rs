@@ -1,0 +1,3 @@
+//! The driver trait on the CPU.
+
+mod interpreter;

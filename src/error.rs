@@ -1,0 +1,124 @@
+//! The one error type of the runtime.
+
+use std::sync::Arc;
+
+/// A `Result` whose error is, unless another is named, an [`Error`].
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Everything that can go wrong. One failure may reach many waiters, so it can be cloned.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A device spec does not parse, or names devices that this machine cannot give.
+    #[error("cannot use the devices `{spec}`: {reason}")]
+    Spec {
+        /// The spec as it was given.
+        spec: String,
+        /// What is wrong with it.
+        reason: String,
+    },
+
+    /// A GPU was asked for and none can be used.
+    #[error("no GPU: {reason}")]
+    NoGpu {
+        /// The missing feature, driver or card.
+        reason: String,
+    },
+
+    /// Memory ran out, even after caches were dropped. The runtime can still be used.
+    #[error("{} is out of memory: {bytes} more bytes are needed", describe(*device))]
+    OutOfMemory {
+        /// The device, or `None` for the host.
+        device: Option<usize>,
+        /// The size of the request that failed.
+        bytes: u64,
+    },
+
+    /// A driver call failed. Work that does not depend on it goes on.
+    #[error("`{call}` failed on device {device}: {message} (code {code})")]
+    Driver {
+        /// The device whose worker made the call.
+        device: usize,
+        /// The driver's function.
+        call: &'static str,
+        /// The raw `CUresult`.
+        code: i32,
+        /// What the code means.
+        message: String,
+    },
+
+    /// A kernel faulted. Every device on its card gives this error from then on.
+    #[error("{cause}; device {device} cannot be used again until the process restarts")]
+    Fault {
+        /// The device on which the fault was first seen.
+        device: usize,
+        /// What is known about the fault.
+        cause: String,
+    },
+
+    /// A module could not be parsed, compiled or loaded.
+    #[error("cannot load the module: {reason}")]
+    Module {
+        /// The cause, with its line or the compiler's log.
+        reason: String,
+    },
+
+    /// A module has no kernel or variable of this name.
+    #[error("the module has no {kind} `{name}`; it has: {}", list(available))]
+    UnknownName {
+        /// `kernel` or `variable`.
+        kind: &'static str,
+        /// The name that was asked for.
+        name: String,
+        /// The names that exist.
+        available: Vec<String>,
+    },
+
+    /// A call was refused before anything ran.
+    #[error("{reason}")]
+    Invalid {
+        /// What is wrong with the call.
+        reason: String,
+    },
+
+    /// A closure given to the runtime returned an error or panicked.
+    #[error("a closure on device {device} failed: {error:#}")]
+    Closure {
+        /// The device that it ran for.
+        device: usize,
+        /// Its error, or the message of its panic.
+        error: Arc<anyhow::Error>,
+    },
+
+    /// The operating system refused something, such as a thread.
+    #[error("cannot {action}: {error}")]
+    System {
+        /// What was tried.
+        action: &'static str,
+        /// The system's answer.
+        error: Arc<std::io::Error>,
+    },
+
+    /// A time limit passed. The work goes on.
+    #[error("the time limit passed before the result came")]
+    Timeout,
+
+    /// The runtime has been dropped.
+    #[error("the runtime is closed")]
+    Closed,
+}
+
+impl Error {
+    /// An [`Error::Invalid`] with this reason.
+    pub fn invalid(reason: impl Into<String>) -> Self {
+        Self::Invalid { reason: reason.into() }
+    }
+}
+
+fn describe(device: Option<usize>) -> String {
+    device.map_or_else(|| "the host".into(), |index| format!("device {index}"))
+}
+
+fn list(names: &[String]) -> String {
+    if names.is_empty() { "none".into() } else { names.join(", ") }
+}
