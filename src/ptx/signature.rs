@@ -1,4 +1,20 @@
-//! What a kernel takes.
+//! What a module offers, and what its kernels take.
+
+use super::module::{self, Depth};
+use super::syntax::{Function, StateSpace};
+use crate::error::Result;
+
+/// What a driver needs to know of a module.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Outline {
+    /// The major and minor version of the PTX language.
+    pub version: (u32, u32),
+    /// The number after `sm_`.
+    pub target: u32,
+    pub kernels: Vec<Signature>,
+    /// The `.global` and `.const` variables that it defines.
+    pub variables: Vec<String>,
+}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Signature {
@@ -11,4 +27,33 @@ pub(crate) struct Signature {
 pub(crate) struct Parameter {
     pub offset: usize,
     pub bytes: usize,
+}
+
+impl Signature {
+    pub fn of(kernel: &Function<'_>) -> Signature {
+        let mut end = 0usize;
+        let parameters = kernel.parameters.iter().map(|parameter| {
+            let offset = end.next_multiple_of(parameter.align);
+            end = offset + parameter.bytes;
+            Parameter { offset, bytes: parameter.bytes }
+        });
+        Signature { name: kernel.name.into(), parameters: parameters.collect() }
+    }
+}
+
+/// Reads the outline of any valid PTX, without looking at its instructions.
+pub(crate) fn outline(text: &str) -> Result<Outline> {
+    let module = module::parse(text, Depth::Outline)?;
+    let kernels = module.functions.iter().filter(|it| it.is_kernel && it.body.is_some());
+    let variables = module.variables.iter().filter(|it| {
+        matches!(it.space, StateSpace::Global | StateSpace::Constant)
+            && it.element.is_some()
+            && !it.external
+    });
+    Ok(Outline {
+        version: module.version,
+        target: module.target,
+        kernels: kernels.map(Signature::of).collect(),
+        variables: variables.map(|variable| variable.name.into()).collect(),
+    })
 }

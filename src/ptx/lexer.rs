@@ -1,0 +1,231 @@
+//! Splits text into tokens, one ahead of the parser.
+
+use super::error_at;
+use crate::error::{Error, Result};
+
+/// How deep brackets may nest where the parser recurses.
+const MAX_NESTING: u32 = 32;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Token<'a> {
+    /// A name or an instruction, with any dots inside it.
+    Word(&'a str),
+    /// `.reg`, without the dot.
+    Directive(&'a str),
+    Number(&'a str),
+    /// Without its quotes.
+    Text(&'a str),
+    Mark(char),
+    End,
+}
+
+#[derive(Clone)]
+pub(super) struct Lexer<'a> {
+    text: &'a str,
+    /// Where the token after `next` starts, or the blanks before it.
+    at: usize,
+    next: Token<'a>,
+    line: u32,
+    nesting: u32,
+}
+
+impl<'a> Lexer<'a> {
+    pub fn new(text: &'a str) -> Self {
+        // Compilers hand PTX over as a C string.
+        let text = text.trim_end_matches('\0');
+        let mut lexer = Lexer { text, at: 0, next: Token::End, line: 1, nesting: 0 };
+        lexer.take();
+        lexer
+    }
+
+    pub fn peek(&self) -> Token<'a> {
+        self.next
+    }
+
+    /// The line of the next token.
+    pub fn line(&self) -> u32 {
+        self.line
+    }
+
+    pub fn take(&mut self) -> Token<'a> {
+        let following = self.scan();
+        std::mem::replace(&mut self.next, following)
+    }
+
+    /// Takes the next token if it is this mark.
+    pub fn accept(&mut self, mark: char) -> bool {
+        self.accept_token(Token::Mark(mark))
+    }
+
+    pub fn accept_token(&mut self, token: Token<'_>) -> bool {
+        let found = self.next == token;
+        if found {
+            self.take();
+        }
+        found
+    }
+
+    pub fn expect(&mut self, mark: char) -> Result<()> {
+        if self.accept(mark) { Ok(()) } else { Err(self.expected(&format!("`{mark}`"))) }
+    }
+
+    pub fn name(&mut self) -> Result<&'a str> {
+        let Token::Word(name) = self.next else { return Err(self.expected("a name")) };
+        self.take();
+        Ok(name)
+    }
+
+    /// Items with commas between them, up to and including `close`.
+    pub fn list<T>(
+        &mut self,
+        close: char,
+        mut item: impl FnMut(&mut Self) -> Result<T>,
+    ) -> Result<Vec<T>> {
+        self.nested(|lexer| {
+            let mut items = Vec::new();
+            while !lexer.accept(close) {
+                if !items.is_empty() && !lexer.accept(',') {
+                    return Err(lexer.expected(&format!("`,` or `{close}`")));
+                }
+                items.push(item(lexer)?);
+            }
+            Ok(items)
+        })
+    }
+
+    /// Runs a parser that may recurse, within a bound that the stack can bear.
+    pub fn nested<T>(&mut self, parse: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        if self.nesting == MAX_NESTING {
+            return Err(error_at(self.line, "brackets are nested too deeply"));
+        }
+        self.nesting += 1;
+        let parsed = parse(self);
+        self.nesting -= 1;
+        parsed
+    }
+
+    /// Skips tokens, and whole bracketed groups, up to the first of these marks.
+    pub fn skip_to(&mut self, marks: &[char]) -> Result<()> {
+        let mut depth = 0usize;
+        loop {
+            match self.next {
+                Token::Mark(mark) if depth == 0 && marks.contains(&mark) => return Ok(()),
+                Token::Mark('{' | '(') => depth += 1,
+                Token::Mark('}' | ')') if depth > 0 => depth -= 1,
+                Token::Mark('}' | ')') | Token::End => {
+                    return Err(self.expected(&format!("`{}`", marks[0])));
+                }
+                _ => {}
+            }
+            self.take();
+        }
+    }
+
+    pub fn skip_past(&mut self, mark: char) -> Result<()> {
+        self.skip_to(&[mark])?;
+        self.expect(mark)
+    }
+
+    pub fn expected(&self, wanted: &str) -> Error {
+        let found = match self.next {
+            Token::Word(text) | Token::Number(text) => format!("`{text}`"),
+            Token::Directive(name) => format!("`.{name}`"),
+            Token::Text(_) => "a string".into(),
+            Token::Mark(mark) => format!("`{}`", mark.escape_debug()),
+            Token::End => "the end of the text".into(),
+        };
+        error_at(self.line, format!("expected {wanted}, found {found}"))
+    }
+
+    fn scan(&mut self) -> Token<'a> {
+        self.skip_blanks();
+        let rest = &self.text[self.at..];
+        let (token, len) = match rest.as_bytes() {
+            [] => (Token::End, 0),
+            [b'0'..=b'9', ..] | [b'.', b'0'..=b'9', ..] => {
+                let len = number_len(rest.as_bytes());
+                (Token::Number(&rest[..len]), len)
+            }
+            [b'.', tail @ ..] => {
+                let len = 1 + tail.iter().take_while(|&&byte| is_in_name(byte)).count();
+                (Token::Directive(&rest[1..len]), len)
+            }
+            [first, ..] | [b'%', first, ..] if is_in_name(*first) => {
+                let len = word_len(rest.as_bytes());
+                (Token::Word(&rest[..len]), len)
+            }
+            [b'"', tail @ ..] if let Some(len) = text_len(tail) => {
+                (Token::Text(&rest[1..=len]), len + 2)
+            }
+            _ => {
+                let mark = rest.chars().next().unwrap_or_default();
+                (Token::Mark(mark), mark.len_utf8())
+            }
+        };
+        self.at += len;
+        token
+    }
+
+    fn skip_blanks(&mut self) {
+        loop {
+            let rest = &self.text[self.at..];
+            self.at += match rest.as_bytes() {
+                [b'\n', ..] => {
+                    self.line = self.line.saturating_add(1);
+                    1
+                }
+                [blank, ..] if blank.is_ascii_whitespace() => 1,
+                // Line markers of the preprocessor and old debug data also end with their line.
+                [b'/', b'/', ..] | [b'#', ..] | [b'@', b'@', ..] => {
+                    rest.find('\n').unwrap_or(rest.len())
+                }
+                [b'/', b'*', ..] => {
+                    let len = rest[2..].find("*/").map_or(rest.len(), |end| end + 4);
+                    self.line = self.line.saturating_add(rest[..len].matches('\n').count() as u32);
+                    len
+                }
+                _ => return,
+            };
+        }
+    }
+}
+
+fn is_in_name(byte: u8) -> bool {
+    byte.is_ascii_alphanumeric() || byte == b'_' || byte == b'$'
+}
+
+fn word_len(bytes: &[u8]) -> usize {
+    let mut len = 1;
+    loop {
+        len += match bytes[len..] {
+            [b':', b':', ..] => 2,
+            [byte, ..] if is_in_name(byte) || byte == b'.' => 1,
+            _ => return len,
+        };
+    }
+}
+
+fn number_len(bytes: &[u8]) -> usize {
+    let is_hex = matches!(bytes, [b'0', b'x' | b'X' | b'f' | b'F' | b'd' | b'D', ..]);
+    let mut len = 0;
+    loop {
+        len += match bytes[len..] {
+            [b'e' | b'E', b'+' | b'-', ..] if !is_hex => 2,
+            [byte, ..] if byte.is_ascii_alphanumeric() || byte == b'.' => 1,
+            _ => return len,
+        };
+    }
+}
+
+/// The bytes before the closing quote, if the line has one.
+fn text_len(bytes: &[u8]) -> Option<usize> {
+    let mut len = 0;
+    loop {
+        len += match bytes.get(len..)? {
+            [b'"', ..] => return Some(len),
+            [b'\\', b'"' | b'\\', ..] => 2,
+            [] | [b'\n', ..] => return None,
+            _ => 1,
+        };
+    }
+}
