@@ -22,6 +22,11 @@ impl Mode {
     pub(crate) fn writes(self) -> bool {
         self != Mode::Read
     }
+
+    /// Whether two uses in this mode must take turns.
+    pub(crate) fn is_exclusive(self) -> bool {
+        self != Mode::Read
+    }
 }
 
 /// An address space.

@@ -1,8 +1,114 @@
 //! Turns declared accesses into operations. Pure logic: nothing here calls a driver.
+//!
+//! From the bottom up: [`sequence`] orders operations by the blocks that they claim, [`transport`]
+//! cuts a copy into operations, [`storage`] finds memory for blocks, and [`coherence`] decides
+//! which copies a view needs.
 
+mod cache;
+mod coherence;
+mod fence;
 mod grid;
+mod history;
 mod memory;
+#[cfg(test)]
+pub(crate) mod mutation;
+mod operation;
+mod pool;
+mod sequence;
+mod storage;
+mod transport;
 
+use std::ops::Range;
+use std::sync::Arc;
+
+use rangemap::RangeSet;
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+pub(crate) use fence::{Fence, Fences, LANES_PER_DEVICE, Lane, Role};
 pub use grid::Grid;
 pub use memory::Mode;
 pub(crate) use memory::{Access, Place, Space, Transfer};
+pub(crate) use operation::{Executor, Observer, Operation, Owner, Work};
+pub(crate) use pool::ALIGNMENT;
+pub(crate) use sequence::{Backing, Block, BlockId, Contents};
+pub(crate) use transport::{Path, RingId, Shape};
+
+/// A range of bytes of a buffer, which is named by its home block. Never empty.
+#[derive(Clone, Debug)]
+pub(crate) struct Piece {
+    pub buffer: BlockId,
+    pub range: Range<u64>,
+}
+
+impl Piece {
+    pub fn bytes(&self) -> u64 {
+        self.range.end - self.range.start
+    }
+}
+
+/// A view as the planner sees it: one piece or more, of different buffers, end to end.
+#[derive(Clone, Debug)]
+pub(crate) struct Use {
+    pub pieces: SmallVec<[Piece; 1]>,
+    pub mode: Mode,
+}
+
+/// What the planner lacks. The call that says so has had no visible effect, and is to be made
+/// again once the need is met.
+#[derive(Debug)]
+pub(crate) enum Need {
+    /// Room in a pool, without dropping the caches in `keep`, which the same call uses.
+    Memory {
+        device: usize,
+        bytes: u64,
+        keep: Vec<BlockId>,
+    },
+    Path {
+        from: usize,
+        to: usize,
+    },
+    Ring(RingId),
+}
+
+pub(crate) struct Planner<E> {
+    sequence: sequence::Sequence<E>,
+    transport: transport::Transport,
+    pools: Vec<pool::Pool>,
+    caches: cache::Caches,
+    /// The ranges of each buffer that count as zeros and have not been zeroed. Most never are, as
+    /// they are overwritten first.
+    blank: FxHashMap<BlockId, RangeSet<u64>>,
+}
+
+impl<E: Executor> Planner<E> {
+    pub fn new(devices: usize, executor: E) -> Self {
+        Planner {
+            sequence: sequence::Sequence::new(devices, executor),
+            transport: transport::Transport::new(devices),
+            pools: (0..devices).map(|_| pool::Pool::default()).collect(),
+            caches: cache::Caches::default(),
+            blank: FxHashMap::default(),
+        }
+    }
+
+    pub fn set_path(&mut self, from: usize, to: usize, path: Path) {
+        self.transport.set_path(from, to, path);
+    }
+
+    pub fn set_ring(&mut self, ring: RingId, address: u64, bytes: u64, owner: Option<Owner>) {
+        let block = Block {
+            place: Place { space: Space::Host, address },
+            bytes,
+            backing: Backing::Ring(owner),
+            contents: Contents { label: "", element_bytes: 1 },
+        };
+        let block = self.sequence.add_block(block, Fences::default());
+        self.transport.set_ring(ring, block, bytes);
+    }
+
+    /// See [`sequence::Sequence::report`].
+    pub fn report(&mut self, device: usize, observer: &Arc<dyn Observer>) {
+        self.sequence.report(device, observer);
+    }
+}
