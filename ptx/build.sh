@@ -32,7 +32,9 @@ trap 'rm -f "$scratch"' EXIT
 status=0
 for source in "${sources[@]}"; do
     target=${source%.cu}.ptx
-    "$nvcc" -ccbin g++ -std=c++17 -arch=compute_70 -ptx -lineinfo -Werror all-warnings "$source" -o "$scratch"
+    # nvcc hashes the source's path into the names of internal symbols, unless it is given another.
+    "$nvcc" -ccbin g++ -std=c++17 -arch=compute_70 -ptx -lineinfo -Werror all-warnings \
+        -Xcicc "--orig_src_path_name=${source##*/}" "$source" -o "$scratch"
     # Source lines stay, for error messages. The folders of this machine go.
     sed -i -E 's|^(\s*\.file\s+[0-9]+ ")[^"]*/|\1|' "$scratch"
     if cmp -s "$scratch" "$target"; then
