@@ -1,0 +1,132 @@
+//! NumPy's `.npy`: a two-dimensional array with a row a body, or an array of named records.
+
+use std::io::{self, Read, Write};
+
+use npyz::{DType, Endianness, NpyHeader, Order, TypeChar, WriteOptions, WriterBuilder};
+
+use super::error::Flaw;
+use super::table::{Basis, Rows, Selection, Table};
+use super::{Columns, check_size};
+use crate::nbody::Body;
+
+/// No table of bodies is wider, and a transposed one is refused before it is read.
+const MAX_COLUMNS: u64 = 4096;
+
+/// Where a column's cells lie among the array's bytes.
+struct Column {
+    name: String,
+    dtype: DType,
+    offset: usize,
+    stride: usize,
+}
+
+pub(super) fn read(mut input: impl Read, given: Option<&Columns>) -> Result<Table, Flaw> {
+    let header = NpyHeader::from_reader(&mut input)?;
+    let Some(item_bytes) = header.dtype().num_bytes() else {
+        return Err(Flaw::content("the array holds Python objects, not numbers"));
+    };
+    let bytes = header.shape().iter().fold(item_bytes as u64, |bytes, &n| bytes.saturating_mul(n));
+    check_size(bytes)?;
+    let columns = columns(&header, item_bytes)?;
+    let selection = select(&columns, given)?;
+    let count = header.shape()[0] as usize;
+    let mut rows = Rows::default();
+    rows.reserve(count)?;
+
+    let mut data = Vec::new();
+    input.take(bytes + 1).read_to_end(&mut data)?;
+    if data.len() as u64 != bytes {
+        let fault = if (data.len() as u64) < bytes { "ends before" } else { "goes on after" };
+        return Err(Flaw::content(format!("{fault} the {count} rows that its header promises")));
+    }
+    for row in 0..count {
+        rows.push(&selection, |column| columns[column].cell(&data, row))?;
+    }
+    rows.into_table(selection)
+}
+
+pub(super) fn write(output: &mut dyn Write, bodies: &[Body]) -> io::Result<()> {
+    let native = <f64 as npyz::AutoSerialize>::default_dtype();
+    let options = WriteOptions::new_header_only().dtype(native).shape(&[bodies.len() as u64, 7]);
+    options.writer(output).write_header_only()?.write_all(bytemuck::cast_slice(bodies))
+}
+
+fn columns(header: &NpyHeader, item_bytes: usize) -> Result<Vec<Column>, Flaw> {
+    match (header.dtype(), header.shape()) {
+        (dtype @ DType::Plain(_), &[rows, width]) if width <= MAX_COLUMNS => {
+            let (across, stride) = match header.order() {
+                Order::C => (item_bytes, item_bytes * width as usize),
+                Order::Fortran => (item_bytes.saturating_mul(rows as usize), item_bytes),
+            };
+            let column = |index| Column {
+                name: String::new(),
+                dtype: dtype.clone(),
+                offset: index * across,
+                stride,
+            };
+            Ok((0..width as usize).map(column).collect())
+        }
+        (DType::Record(fields), [_]) => {
+            let mut parts = Vec::new();
+            for field in fields {
+                match field.dtype {
+                    DType::Array(3, part) => parts.extend(
+                        ["x", "y", "z"]
+                            .map(|axis| (format!("{}_{axis}", field.name), (*part).clone())),
+                    ),
+                    whole => parts.push((field.name, whole)),
+                }
+            }
+            let mut end = 0;
+            let column = |(name, dtype): (String, DType)| {
+                let offset = end;
+                end += dtype.num_bytes().unwrap_or_default();
+                Column { name, dtype, offset, stride: item_bytes }
+            };
+            Ok(parts.into_iter().map(column).collect())
+        }
+        (_, shape) => Err(Flaw::content(format!(
+            "the array's shape is {shape:?}, where a row for each body is needed, as in [N, 7]"
+        ))),
+    }
+}
+
+fn select(columns: &[Column], given: Option<&Columns>) -> Result<Selection, Flaw> {
+    let width = columns.len();
+    let names: Vec<_> = columns.iter().map(|column| column.name.as_str()).collect();
+    match given {
+        Some(given) if given.width == width => Ok(Selection::named(given.clone(), Basis::Given)),
+        Some(given) => {
+            Err(Flaw::layout(format!("has {width} columns, but {} are given", given.width)))
+        }
+        None if names.iter().all(|name| name.is_empty()) => Selection::assumed(width, 0..width),
+        None => {
+            Ok(Selection::named(Columns::from_names(&names).map_err(Flaw::layout)?, Basis::Fields))
+        }
+    }
+}
+
+impl Column {
+    fn cell(&self, data: &[u8], row: usize) -> Result<f64, Flaw> {
+        let unusable = || Flaw::content(format!("cannot take {} as numbers", self.dtype.descr()));
+        let DType::Plain(kind) = &self.dtype else { return Err(unusable()) };
+        let start = &data[self.offset + row * self.stride..];
+        let big = kind.endianness() == Endianness::Big;
+        Ok(match (kind.type_char(), kind.size_field()) {
+            (TypeChar::Float, 8) => f64::from_le_bytes(little_endian(start, big)),
+            (TypeChar::Float, 4) => f32::from_le_bytes(little_endian(start, big)).into(),
+            (TypeChar::Int, 8) => i64::from_le_bytes(little_endian(start, big)) as f64,
+            (TypeChar::Int, 4) => i32::from_le_bytes(little_endian(start, big)).into(),
+            _ => return Err(unusable()),
+        })
+    }
+}
+
+fn little_endian<const N: usize>(start: &[u8], big: bool) -> [u8; N] {
+    let mut bytes = [0; N];
+    bytes.copy_from_slice(&start[..N]);
+    if big {
+        bytes.reverse();
+    }
+    bytes
+}
