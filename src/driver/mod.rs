@@ -1,8 +1,12 @@
 //! What a worker needs from a GPU, and nothing more. Policy and validation live above.
 
+mod code;
+#[cfg(test)]
+mod conformance;
 #[cfg(feature = "cuda")]
 mod cuda;
 pub(crate) mod sim;
+mod spec;
 
 use std::ops::Range;
 use std::time::Duration;
@@ -11,6 +15,7 @@ use crate::error::Result;
 use crate::plan::{Access, Grid, Transfer};
 use crate::ptx::Signature;
 use crate::topology::Topology;
+pub(crate) use spec::{Selection, select};
 
 /// The selected devices of one machine. It outlives its contexts.
 pub(crate) trait Driver: Send + Sync {
