@@ -113,6 +113,11 @@ impl Error {
     pub fn invalid(reason: impl Into<String>) -> Self {
         Self::Invalid { reason: reason.into() }
     }
+
+    /// For `map_err` on a call to the operating system.
+    pub(crate) fn system(action: &'static str) -> impl FnOnce(std::io::Error) -> Self {
+        move |error| Self::System { action, error: Arc::new(error) }
+    }
 }
 
 fn describe(device: Option<usize>) -> String {

@@ -6,7 +6,11 @@ mod error;
 pub mod nbody;
 mod plan;
 mod ptx;
+mod runtime;
+mod threads;
 pub mod topology;
+pub mod trace;
+mod worker;
 
 /// Simulated GPUs, for machines that have none and for tests.
 pub mod sim {
@@ -15,3 +19,9 @@ pub mod sim {
 
 pub use error::{Error, Result};
 pub use plan::{Grid, Mode};
+pub use runtime::{
+    Argument, Arguments, AsArgument, Buffer, Device, DeviceSlice, Element, Kernel, Local, LocalMut,
+    Module, Options, Pending, PendingFuture, Rows, Runtime, Scope, Shard, Sharded, Split, View,
+    Views,
+};
+pub use worker::Traffic;

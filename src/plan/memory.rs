@@ -86,4 +86,11 @@ impl Transfer {
     pub fn bytes(&self) -> u64 {
         self.row_bytes * self.rows
     }
+
+    /// Where each row starts, at the source and at the target.
+    pub fn row_starts(&self) -> impl Iterator<Item = (Place, Place)> {
+        (0..self.rows).map(|row| {
+            (self.from.offset(row * self.from_pitch), self.to.offset(row * self.to_pitch))
+        })
+    }
 }

@@ -54,6 +54,17 @@ pub(crate) struct Use {
     pub mode: Mode,
 }
 
+impl Use {
+    /// Whether one piece of work cannot have both.
+    pub fn conflicts_with(&self, other: &Use) -> bool {
+        let overlap = |a: &Piece, b: &Piece| {
+            a.buffer == b.buffer && cache::intersection(&a.range, &b.range).is_some()
+        };
+        (self.mode.writes() || other.mode.writes())
+            && self.pieces.iter().any(|a| other.pieces.iter().any(|b| overlap(a, b)))
+    }
+}
+
 /// What the planner lacks. The call that says so has had no visible effect, and is to be made
 /// again once the need is met.
 #[derive(Debug)]

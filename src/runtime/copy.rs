@@ -1,0 +1,186 @@
+//! Copies between views, and between views and the caller's memory.
+
+use super::buffer::HostMemory;
+use super::engine::refuse_on_worker;
+use super::pending::{Completion, observe};
+use super::view::Uses;
+use super::{Device, Element, Engine, Pending, Runtime, View};
+use crate::error::{Error, Result};
+use crate::plan::{Observer, Shape};
+use std::sync::Arc;
+
+/// The rows of a pitched copy, in elements.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Rows {
+    /// How many rows there are.
+    pub count: usize,
+    /// The length of each.
+    pub len: usize,
+    /// The distance from the start of one row to that of the next, in the source.
+    pub from_pitch: usize,
+    /// The same in the target.
+    pub to_pitch: usize,
+}
+
+impl Runtime {
+    /// Copies a view to another of the same length, by the best route between their homes.
+    pub fn copy<T: Element>(&self, from: View<'_, T>, to: View<'_, T>) -> Result<()> {
+        self.engine.copy(from, to)
+    }
+
+    /// Copies rows that start at the first element of either view, such as a slice through a
+    /// volume. What lies between the rows of `to` is kept. Neither may cross a shard boundary.
+    pub fn copy_rows<T: Element>(
+        &self,
+        from: View<'_, T>,
+        to: View<'_, T>,
+        rows: Rows,
+    ) -> Result<()> {
+        let Rows { count, len, from_pitch, to_pitch } = rows;
+        if count > 1 && len > from_pitch.min(to_pitch) {
+            return Err(Error::invalid(format!(
+                "rows of {len} elements need pitches at least as large"
+            )));
+        }
+        let extent = |pitch: usize| match count.min(len) {
+            0 => 0,
+            _ => (count - 1).saturating_mul(pitch).saturating_add(len),
+        };
+        let (from, to) = (from.slice(..extent(from_pitch)), to.slice(..extent(to_pitch)));
+        let bytes = |elements: usize| (elements as u64).saturating_mul(size_of::<T>() as u64);
+        let shape = Shape {
+            row_bytes: bytes(len),
+            rows: count as u64,
+            from_pitch: bytes(if count > 1 { from_pitch } else { 0 }),
+            to_pitch: bytes(if count > 1 { to_pitch } else { 0 }),
+        };
+        let ends = self.engine.ends(from, to)?;
+        if ends.0.iter().any(|end| end.pieces.len() > 1) {
+            return Err(Error::invalid("the rows of a copy must lie in one shard at either end"));
+        }
+        self.engine.submit(
+            from.raw.devices().chain(to.raw.devices()),
+            |planner| match &ends.0[..] {
+                [from, to] => planner.copy_rows(&from.pieces[0], &to.pieces[0], shape),
+                _ => Ok(()),
+            },
+        )
+    }
+}
+
+impl Device {
+    /// The same as [`Runtime::copy`]: neither view need be on this device.
+    pub fn copy<T: Element>(&self, from: View<'_, T>, to: View<'_, T>) -> Result<()> {
+        self.engine.copy(from, to)
+    }
+}
+
+impl Engine {
+    pub fn copy<T: Element>(&self, from: View<'_, T>, to: View<'_, T>) -> Result<()> {
+        let ends = self.ends(from, to)?;
+        same_length(from.len(), to.len())?;
+        self.submit(from.raw.devices().chain(to.raw.devices()), |planner| match &ends.0[..] {
+            [from, to] => planner.copy(&from.pieces, &to.pieces),
+            _ => Ok(()),
+        })
+    }
+
+    /// The source and the target of a copy, or nothing if they are empty.
+    fn ends<T: Element>(&self, from: View<'_, T>, to: View<'_, T>) -> Result<Uses> {
+        let mut ends = Uses::default();
+        ends.add(self, from.as_source()?.raw)?;
+        ends.add(self, to.as_target()?.raw)?;
+        Ok(ends)
+    }
+}
+
+impl<T: Element> View<'_, T> {
+    /// Copies `elements` into this view, and returns when they have left the slice.
+    pub fn upload(self, elements: &[T]) -> Result<()> {
+        let address = elements.as_ptr().expose_provenance() as u64;
+        borrow_until_copied(|observer| self.upload_from(address, elements.len(), observer))
+    }
+
+    /// As [`View::upload`], without waiting.
+    pub fn upload_vec(self, elements: Vec<T>) -> Result<()> {
+        let (len, memory) = (elements.len(), HostMemory::new(elements));
+        let address = memory.address();
+        let (observer, _) = Completion::new(move || Ok(drop(memory)));
+        self.upload_from(address, len, &observer)
+    }
+
+    /// Copies this view to the host.
+    #[must_use]
+    pub fn download(self) -> Pending<Vec<T>> {
+        // Checked first, as a range that does not fit may be of any length.
+        let memory = self.raw.lower(self.raw.engine()).and_then(|_| HostMemory::zeroed(self.len()));
+        match memory {
+            Ok(memory) => {
+                let address = memory.address();
+                observe(
+                    || memory.into_vec(),
+                    |observer| self.download_to(address, self.len(), observer),
+                )
+            }
+            Err(error) => observe(Vec::new, |_| Err(error)),
+        }
+    }
+
+    /// Copies this view into `elements`, and returns when they are there.
+    pub fn download_into(self, elements: &mut [T]) -> Result<()> {
+        let address = elements.as_mut_ptr().expose_provenance() as u64;
+        borrow_until_copied(|observer| self.download_to(address, elements.len(), observer))
+    }
+
+    /// Resolves when the work submitted so far has written this view, with the failure that
+    /// poisoned it if there is one. Nothing is copied.
+    #[must_use]
+    pub fn ready(self) -> Pending<()> {
+        let engine = self.raw.engine();
+        observe(
+            || (),
+            |observer| {
+                let pieces = self.raw.lower(engine)?.pieces;
+                engine.submit(self.raw.devices(), |planner| Ok(planner.inspect(&pieces, observer)))
+            },
+        )
+    }
+
+    fn upload_from(self, address: u64, len: usize, observer: &Arc<dyn Observer>) -> Result<()> {
+        let engine = self.raw.engine();
+        let pieces = self.as_target()?.raw.lower(engine)?.pieces;
+        same_length(len, self.len())?;
+        engine.submit(self.raw.devices(), |planner| planner.upload(address, &pieces, observer))
+    }
+
+    fn download_to(self, address: u64, len: usize, observer: &Arc<dyn Observer>) -> Result<()> {
+        let engine = self.raw.engine();
+        let pieces = self.as_source()?.raw.lower(engine)?.pieces;
+        same_length(self.len(), len)?;
+        engine.submit(self.raw.devices(), |planner| planner.download(&pieces, address, observer))
+    }
+
+    fn as_source(self) -> Result<Self> {
+        let reason = "the source of a copy must be a `read` or `write` view";
+        self.mode().reads().then_some(self).ok_or_else(|| Error::invalid(reason))
+    }
+
+    fn as_target(self) -> Result<Self> {
+        let reason = "the target of a copy must be a `write` or `overwrite` view";
+        self.mode().writes().then_some(self).ok_or_else(|| Error::invalid(reason))
+    }
+}
+
+/// Returns only when no operation that `submit` planned can touch the caller's memory.
+fn borrow_until_copied(submit: impl FnOnce(&Arc<dyn Observer>) -> Result<()>) -> Result<()> {
+    // The wait must not be refused once something has been planned.
+    refuse_on_worker()?;
+    observe(|| (), submit).wait()
+}
+
+fn same_length(from: usize, to: usize) -> Result<()> {
+    if from != to {
+        return Err(Error::invalid(format!("cannot copy {from} elements to a place for {to}")));
+    }
+    Ok(())
+}

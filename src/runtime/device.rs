@@ -1,0 +1,52 @@
+//! The handle to one worker.
+
+use std::fmt;
+use std::sync::Arc;
+
+use super::{Engine, Pending};
+use crate::error::Result;
+use crate::topology::DeviceInfo;
+
+/// A cheap handle to one device's worker.
+#[derive(Clone)]
+pub struct Device {
+    pub(super) engine: Arc<Engine>,
+    pub(super) index: usize,
+}
+
+impl Device {
+    /// Its position in [`Runtime::devices`](super::Runtime::devices).
+    pub fn index(&self) -> usize {
+        self.index
+    }
+
+    /// Its name, size and identity.
+    pub fn info(&self) -> &DeviceInfo {
+        &self.engine.crew.topology.devices[self.index]
+    }
+
+    /// Resolves when this device has ended all that it has been given so far. Gives a failure of
+    /// that work, unless an earlier call has given it.
+    pub fn finished(&self) -> Pending<()> {
+        self.engine.finished(self.index..self.index + 1)
+    }
+
+    /// Waits for [`Device::finished`].
+    pub fn synchronize(&self) -> Result<()> {
+        self.finished().wait()
+    }
+}
+
+impl PartialEq for Device {
+    fn eq(&self, other: &Device) -> bool {
+        self.index == other.index && Arc::ptr_eq(&self.engine, &other.engine)
+    }
+}
+
+impl Eq for Device {}
+
+impl fmt::Debug for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Device").field(&self.index).field(&self.info().name).finish()
+    }
+}

@@ -1,0 +1,183 @@
+//! Modules and their kernels, loaded on every device.
+
+use std::fmt;
+use std::sync::Arc;
+
+use super::engine::refuse_on_worker;
+use super::{Device, Engine, Runtime};
+use crate::driver::{self, Image, LoadedKernel};
+use crate::error::{Error, Result};
+use crate::plan::Grid;
+use crate::ptx::Parameter;
+use crate::worker::{Crew, Routine};
+
+/// The limits of every GPU since Kepler, along x, y and z.
+const MAX_BLOCKS: [usize; 3] = [i32::MAX as usize, 65_535, 65_535];
+const MAX_THREADS: [usize; 3] = [1024, 1024, 64];
+
+/// Code that is loaded on every device. It is unloaded when it and its kernels have been dropped
+/// and their launches have ended.
+#[derive(Clone)]
+pub struct Module(Arc<Loaded>);
+
+struct Loaded {
+    engine: Arc<Engine>,
+    handles: Arc<Handles>,
+    /// For each device.
+    kernels: Vec<Vec<LoadedKernel>>,
+    prints: bool,
+}
+
+/// A module's handle on each device that has it.
+struct Handles {
+    crew: Arc<Crew>,
+    modules: Vec<(usize, driver::Module)>,
+}
+
+impl Drop for Handles {
+    fn drop(&mut self) {
+        for &(device, module) in &self.modules {
+            self.crew.call(device, move |worker| worker.context.unload(module));
+        }
+    }
+}
+
+/// Code that the workers can share.
+enum Code {
+    Ptx(String),
+    Binary(Vec<u8>),
+}
+
+impl Runtime {
+    /// Compiles PTX for every device, in parallel, and waits for that.
+    pub fn load_ptx(&self, ptx: &str) -> Result<Module> {
+        Module::load(&self.engine, Code::Ptx(ptx.into()))
+    }
+
+    /// Loads a cubin or a fatbin on every device. Simulated devices run only PTX.
+    pub fn load_binary(&self, image: &[u8]) -> Result<Module> {
+        Module::load(&self.engine, Code::Binary(image.into()))
+    }
+}
+
+impl Module {
+    /// The kernel of this name. A C++ kernel has a mangled name unless it is `extern "C"`.
+    pub fn kernel(&self, name: &str) -> Result<Kernel> {
+        let copies = self
+            .0
+            .kernels
+            .iter()
+            .map(|kernels| kernels.iter().position(|kernel| kernel.signature.name == name));
+        let positions: Vec<usize> =
+            copies.collect::<Option<_>>().ok_or_else(|| Error::UnknownName {
+                kind: "kernel",
+                name: name.into(),
+                available: self.kernel_names().map(String::from).collect(),
+            })?;
+        let functions = self.0.kernels.iter().zip(&positions).map(|(all, &at)| all[at].function);
+        let routine = Routine {
+            name: name.into(),
+            functions: functions.collect(),
+            prints: self.0.prints,
+            _module: self.0.handles.clone(),
+        };
+        Ok(Kernel { module: self.clone(), routine: Arc::new(routine), positions: positions.into() })
+    }
+
+    /// The names of its kernels.
+    pub fn kernel_names(&self) -> impl Iterator<Item = &str> {
+        self.0.kernels[0].iter().map(|kernel| &*kernel.signature.name)
+    }
+
+    fn load(engine: &Arc<Engine>, code: Code) -> Result<Module> {
+        refuse_on_worker()?;
+        // A fatbin may be compressed, so there is no telling what it calls.
+        let prints = !matches!(&code, Code::Ptx(text) if !text.contains("vprintf"));
+        let (code, crew) = (Arc::new(code), &engine.crew);
+        let replies: Vec<_> = (0..crew.topology.devices.len())
+            .map(|device| {
+                let code = code.clone();
+                crew.call(device, move |worker| match &*code {
+                    Code::Ptx(text) => worker.context.load(Image::Ptx(text)),
+                    Code::Binary(bytes) => worker.context.load(Image::Binary(bytes)),
+                })
+            })
+            .collect();
+        // All replies are taken, so that a failure on one device leaves nothing on the others.
+        let mut handles = Handles { crew: crew.clone(), modules: Vec::new() };
+        let kernels: Vec<Result<_>> = (replies.into_iter().enumerate())
+            .map(|(device, reply)| {
+                let (module, kernels) = reply.wait()?;
+                handles.modules.push((device, module));
+                Ok(kernels)
+            })
+            .collect();
+        let kernels = kernels.into_iter().collect::<Result<_>>()?;
+        let handles = Arc::new(handles);
+        Ok(Module(Arc::new(Loaded { engine: engine.clone(), handles, kernels, prints })))
+    }
+}
+
+impl fmt::Debug for Module {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Module").field(&self.kernel_names().collect::<Vec<_>>()).finish()
+    }
+}
+
+/// A kernel that any device of its runtime can [launch](Device::launch). Cheap to clone.
+#[derive(Clone)]
+pub struct Kernel {
+    module: Module,
+    routine: Arc<Routine>,
+    /// Among the module's kernels on each device.
+    positions: Arc<[usize]>,
+}
+
+impl Kernel {
+    /// Its name in its module.
+    pub fn name(&self) -> &str {
+        &self.routine.name
+    }
+
+    pub(super) fn routine(&self) -> Arc<Routine> {
+        self.routine.clone()
+    }
+
+    pub(super) fn parameters(&self) -> &[Parameter] {
+        &self.on(0).signature.parameters
+    }
+
+    /// Says why this device cannot run it with this grid.
+    pub(super) fn check(&self, device: &Device, grid: Grid) -> Result<()> {
+        if !Arc::ptr_eq(&self.module.0.engine, &device.engine) {
+            return Err(Error::invalid("the kernel belongs to another runtime"));
+        }
+        let LoadedKernel { max_threads, max_shared_bytes, .. } = *self.on(device.index);
+        let Grid { blocks, threads, shared_bytes } = grid;
+        let exceeds = |sizes: [usize; 3], limits: [usize; 3]| (0..3).any(|i| sizes[i] > limits[i]);
+        let reason = if exceeds(blocks, MAX_BLOCKS) {
+            format!("a grid can have at most {MAX_BLOCKS:?} blocks, not {blocks:?}")
+        } else if exceeds(threads, MAX_THREADS) {
+            format!("a block can have at most {MAX_THREADS:?} threads, not {threads:?}")
+        } else if !(1..=max_threads).contains(&threads.iter().product()) {
+            format!("its blocks can have 1 to {max_threads} threads in all, not {threads:?}")
+        } else if shared_bytes > max_shared_bytes {
+            format!(
+                "it can have {max_shared_bytes} bytes of dynamic shared memory, not {shared_bytes}"
+            )
+        } else {
+            return Ok(());
+        };
+        Err(Error::invalid(reason))
+    }
+
+    fn on(&self, device: usize) -> &LoadedKernel {
+        &self.module.0.kernels[device][self.positions[device]]
+    }
+}
+
+impl fmt::Debug for Kernel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Kernel").field(&self.name()).finish()
+    }
+}

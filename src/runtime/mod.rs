@@ -1,0 +1,157 @@
+//! The public handles. Calls are checked here, once, and then given to the planner.
+
+mod arguments;
+mod buffer;
+mod closure;
+mod copy;
+mod device;
+mod engine;
+mod kernel;
+mod local;
+mod options;
+mod pending;
+mod sharded;
+mod split;
+mod supply;
+mod view;
+
+use std::fmt;
+use std::sync::Arc;
+
+pub use arguments::{Argument, Arguments, AsArgument};
+pub use buffer::{Buffer, Element};
+pub use closure::{DeviceSlice, Scope, Views};
+pub use copy::Rows;
+pub use device::Device;
+use engine::Engine;
+pub use kernel::{Kernel, Module};
+pub use local::{Local, LocalMut};
+pub use options::Options;
+pub use pending::{Pending, PendingFuture};
+pub use sharded::{Shard, Sharded};
+pub use split::Split;
+pub use view::View;
+
+use crate::error::{Error, Result};
+use crate::topology::{DeviceKind, Reason, Topology};
+use crate::trace::Trace;
+use crate::worker::{self, Threads, Traffic};
+
+/// The workers of some devices, a thread each.
+///
+/// Dropping it waits for the work that has been submitted and then releases the devices. Handles
+/// that survive it give [`Error::Closed`].
+pub struct Runtime {
+    engine: Arc<Engine>,
+    devices: Vec<Device>,
+    threads: Option<Threads>,
+    /// Why `auto` chose simulated devices.
+    fallback: Option<String>,
+}
+
+impl Runtime {
+    /// Opens devices with the default [`Options`].
+    ///
+    /// | `spec` | Devices |
+    /// |---|---|
+    /// | `all` | every GPU |
+    /// | `0,2` or `GPU-1a2b…` | these GPUs, by ordinal or UUID |
+    /// | `0/4`, `0/16+32+80` | GPU 0 in equal slices, or in slices of these many multiprocessors |
+    /// | `0,0` | two separate contexts on GPU 0 |
+    /// | `sim:4` | four simulated devices |
+    /// | `auto` | `all`, or `sim:4` where there is no GPU |
+    pub fn open(spec: &str) -> Result<Runtime> {
+        Options::new().open(spec)
+    }
+
+    /// Opens the devices that `MULTIGPU_DEVICES` names, or `auto` if it is not set.
+    pub fn from_env() -> Result<Runtime> {
+        Runtime::open(std::env::var("MULTIGPU_DEVICES").as_deref().unwrap_or("auto"))
+    }
+
+    /// The devices, in the order of the spec. There is at least one.
+    pub fn devices(&self) -> &[Device] {
+        &self.devices
+    }
+
+    /// What the devices are and what joins them.
+    pub fn topology(&self) -> &Topology {
+        &self.engine.crew.topology
+    }
+
+    /// One line that says what this runs on, and for `auto`, why.
+    pub fn description(&self) -> String {
+        let devices = &self.topology().devices;
+        let groups = devices.chunk_by(|a, b| (a.kind, &a.name) == (b.kind, &b.name)).map(|group| {
+            let (count, name) = (group.len(), &group[0].name);
+            let plural = if count == 1 { "" } else { "s" };
+            match group[0].kind {
+                DeviceKind::Whole => format!("{count} {name}"),
+                DeviceKind::Slice => format!("{count} slice{plural} of {name}"),
+                DeviceKind::Context => format!("{count} context{plural} on {name}"),
+                DeviceKind::Simulated => format!("{count} simulated device{plural}"),
+            }
+        });
+        let what = groups.collect::<Vec<_>>().join(", ");
+        match &self.fallback {
+            Some(why) => format!("{what} ({why})"),
+            None => what,
+        }
+    }
+
+    /// How copies between two devices travel, and why. The pair is probed on first use.
+    pub fn route(&self, a: usize, b: usize) -> Result<Reason> {
+        match [a, b].into_iter().find(|&index| index >= self.devices.len()) {
+            Some(index) => Err(Error::invalid(format!(
+                "there is no device {index}: the last is {}",
+                self.devices.len() - 1
+            ))),
+            None => self.engine.route(a, b),
+        }
+    }
+
+    /// Resolves when all work submitted so far has ended. Gives a failure of that work, unless an
+    /// earlier call has given it.
+    pub fn finished(&self) -> Pending<()> {
+        self.engine.finished(0..self.devices.len())
+    }
+
+    /// Waits for [`Runtime::finished`].
+    pub fn synchronize(&self) -> Result<()> {
+        self.finished().wait()
+    }
+
+    /// The bytes that each link has been given so far.
+    pub fn traffic(&self) -> Traffic {
+        self.engine.crew.traffic()
+    }
+
+    /// The operations that have finished. Empty unless [`Options::trace`] was set.
+    pub fn trace(&self) -> Trace {
+        self.engine.crew.trace()
+    }
+
+    #[cfg(test)]
+    pub(crate) fn forget_waits(&self, kind: crate::plan::mutation::WaitKind) {
+        self.engine.with_planner(|planner| planner.forget_waits(kind)).unwrap();
+    }
+}
+
+impl fmt::Debug for Runtime {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Runtime").field(&self.description()).finish()
+    }
+}
+
+impl Drop for Runtime {
+    fn drop(&mut self) {
+        let (engine, threads) = (self.engine.clone(), self.threads.take());
+        let close = move || engine.close(threads);
+        if worker::is_worker_thread() {
+            // A closure held the last reference, and a worker cannot wait for itself.
+            _ = std::thread::Builder::new().name("multigpu-close".into()).spawn(close);
+        } else {
+            close();
+        }
+    }
+}

@@ -1,0 +1,179 @@
+//! Meets the planner's needs, which takes driver calls: memory, pinned rings and proved routes.
+//! A steady state has none.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use super::Options;
+use super::buffer::HostMemory;
+use super::engine::{Engine, Planner};
+use super::pending::observe;
+use crate::error::{Error, Result};
+use crate::plan::{ALIGNMENT, BlockId, Need, Owner, Path, RingId};
+use crate::topology::{Reason, Route};
+use crate::worker::{Crew, Prober};
+
+/// A ring that cannot be pinned even at this size is made of pageable memory.
+const SMALLEST_PINNED_RING: u64 = 256 << 10;
+
+pub(super) struct Supplier {
+    options: Options,
+    prober: Prober,
+    /// By pair, the lower device first.
+    reasons: FxHashMap<(usize, usize), Reason>,
+}
+
+impl Supplier {
+    pub fn new(crew: Arc<Crew>, options: Options) -> Supplier {
+        let prober = Prober::new(crew, options.probe_deadline);
+        Supplier { options, prober, reasons: FxHashMap::default() }
+    }
+
+    pub fn serve<R>(
+        &mut self,
+        engine: &Engine,
+        mut plan: impl FnMut(&mut Planner) -> Result<R, Need>,
+    ) -> Result<R> {
+        let mut may_start_over = true;
+        loop {
+            match engine.with_planner(&mut plan)? {
+                Ok(planned) => return Ok(planned),
+                Err(Need::Path { from, to }) => _ = self.route(engine, from, to)?,
+                Err(Need::Ring(ring)) => self.make_ring(engine, ring)?,
+                Err(Need::Memory { device, bytes, keep }) => {
+                    if self.make_room(engine, device, bytes, &keep)? {
+                        continue;
+                    }
+                    if keep.is_empty() || !std::mem::take(&mut may_start_over) {
+                        return Err(Error::OutOfMemory { device: Some(device), bytes });
+                    }
+                    // The call's own caches may be larger than it needs, or badly placed.
+                    engine.with_planner(|planner| planner.evict(device, u64::MAX, &[]))?;
+                    release_idle_memory(engine, device)?;
+                }
+            }
+        }
+    }
+
+    pub fn route(&mut self, engine: &Engine, a: usize, b: usize) -> Result<Reason> {
+        let reason = self.reasons.entry((a.min(b), a.max(b))).or_insert_with(|| match () {
+            () if a == b => Reason::SameCard,
+            () if self.options.staged => Reason::Forced,
+            () => self.prober.judge(a, b),
+        });
+        engine.with_planner(|planner| {
+            for (from, to) in [(a, b), (b, a)] {
+                let gigabytes_per_second = engine.crew.topology.link(from, to).bandwidth;
+                let path = match reason.route() {
+                    Route::Direct => Path::Direct { gigabytes_per_second },
+                    Route::Staged => Path::Staged,
+                };
+                planner.set_path(from, to, path);
+            }
+        })?;
+        Ok(reason.clone())
+    }
+
+    /// Pins what the system allows. Without any, copies are slower and still right.
+    fn make_ring(&self, engine: &Engine, ring: RingId) -> Result<()> {
+        let mut bytes = self.options.staging_bytes;
+        let (address, owner) = loop {
+            let pinned = engine.crew.call(ring.device, move |w| w.context.allocate_pinned(bytes));
+            match pinned.wait() {
+                Ok(address) => break (address, None),
+                Err(error @ (Error::Fault { .. } | Error::Closed)) => return Err(error),
+                Err(_) if bytes / 2 >= SMALLEST_PINNED_RING => bytes /= 2,
+                Err(_) => {
+                    let memory = HostMemory::<u8>::zeroed(bytes as usize)?;
+                    break (memory.address(), Some(Arc::new(memory) as Owner));
+                }
+            }
+        };
+        engine.with_planner(|planner| planner.set_ring(ring, address, bytes, owner))
+    }
+
+    /// Tries ever dearer ways to fit a block into a device's pool. Returns whether one worked.
+    fn make_room(
+        &self,
+        engine: &Engine,
+        device: usize,
+        bytes: u64,
+        keep: &[BlockId],
+    ) -> Result<bool> {
+        let topology = &engine.crew.topology;
+        if bytes > self.options.memory_limit.min(topology.devices[device].memory_bytes) {
+            return Ok(false);
+        }
+        let has_room = || engine.with_planner(|planner| planner.has_room(device, bytes));
+        let fits = || Ok::<_, Error>(has_room()? || self.grow(engine, device, bytes)?);
+        if fits()? {
+            return Ok(true);
+        }
+        // The device's own pool first, and then those that share its card.
+        let others = (0..topology.devices.len()).filter(|&other| other != device);
+        for pool in [device].into_iter().chain(others.filter(|&d| topology.same_card(d, device))) {
+            loop {
+                let evicted = engine.with_planner(|planner| planner.evict(pool, bytes, keep))?;
+                if has_room()? {
+                    return Ok(true);
+                }
+                wait_for_released_memory(engine, pool)?;
+                if has_room()? {
+                    return Ok(true);
+                }
+                release_idle_memory(engine, pool)?;
+                if fits()? {
+                    return Ok(true);
+                }
+                if !evicted {
+                    break;
+                }
+            }
+        }
+        Ok(false)
+    }
+
+    /// Asks the driver for a roomy segment, or else for just enough.
+    fn grow(&self, engine: &Engine, device: usize, bytes: u64) -> Result<bool> {
+        let (roomy, reserved) = engine.with_planner(|planner| {
+            (planner.next_segment_bytes(device, bytes), planner.reserved_bytes(device))
+        })?;
+        let mut sizes = vec![roomy, bytes.next_multiple_of(ALIGNMENT)];
+        sizes.dedup();
+        sizes.retain(|size| reserved + size <= self.options.memory_limit);
+        for size in sizes {
+            match engine.crew.call(device, move |worker| worker.context.allocate(size)).wait() {
+                Ok(address) => {
+                    let segment = address..address + size;
+                    return engine.with_planner(|p| p.add_segment(device, segment)).map(|()| true);
+                }
+                Err(Error::OutOfMemory { .. }) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(false)
+    }
+}
+
+fn wait_for_released_memory(engine: &Engine, device: usize) -> Result<()> {
+    let idle = observe(
+        || (),
+        |observer| engine.with_planner(|planner| planner.watch_released(device, observer)),
+    );
+    // Memory is as idle after a failure as after a success.
+    match idle.wait() {
+        Err(Error::Closed) => Err(Error::Closed),
+        _ => Ok(()),
+    }
+}
+
+/// Gives the driver back the segments of a pool that hold nothing.
+fn release_idle_memory(engine: &Engine, device: usize) -> Result<()> {
+    wait_for_released_memory(engine, device)?;
+    let idle = engine.with_planner(|planner| planner.remove_idle_segments(device))?;
+    let free = move |worker: &mut crate::worker::Workspace| {
+        idle.into_iter().try_for_each(|address| worker.context.free(address))
+    };
+    engine.crew.call(device, free).wait()
+}

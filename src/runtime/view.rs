@@ -1,0 +1,159 @@
+//! Ranges of arrays, with what work may do to them.
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::ops::{Bound, Range, RangeBounds};
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use super::buffer::Storage;
+use super::{Buffer, Element, Engine};
+use crate::error::{Error, Result};
+use crate::plan::{Mode, Piece, Use};
+
+/// A range of a [`Buffer`] or a [`Sharded`](super::Sharded), and what work may do with it.
+///
+/// A kernel gets it as a pointer to its first element. On a device that is not its home, it is
+/// fetched into a cache, and what is written goes back.
+#[derive(Clone, Copy)]
+#[must_use]
+pub struct View<'a, T> {
+    pub(super) raw: RawView<'a>,
+    element: PhantomData<T>,
+}
+
+/// A view without its type.
+#[derive(Clone, Copy)]
+pub(super) struct RawView<'a> {
+    /// The buffers that make up the array, end to end. There is at least one.
+    storages: &'a [Arc<Storage>],
+    start: usize,
+    end: usize,
+    /// The length of the view that `start..end` did not fit into, if it did not.
+    outside: Option<usize>,
+    pub mode: Mode,
+}
+
+impl<'a, T: Element> View<'a, T> {
+    pub(super) fn new(buffers: &'a [Buffer<T>], mode: Mode) -> Self {
+        View { raw: RawView::whole(Buffer::storages(buffers), mode), element: PhantomData }
+    }
+
+    /// A part of this view. A range that does not fit is an error where the view is used.
+    pub fn slice(mut self, range: impl RangeBounds<usize>) -> Self {
+        let (raw, len) = (self.raw, self.len());
+        let start = match range.start_bound() {
+            Bound::Included(&start) => start,
+            Bound::Excluded(&start) => start.saturating_add(1),
+            Bound::Unbounded => 0,
+        };
+        let end = match range.end_bound() {
+            Bound::Included(&end) => end.saturating_add(1),
+            Bound::Excluded(&end) => end,
+            Bound::Unbounded => len,
+        };
+        self.raw = match raw.outside {
+            Some(_) => raw,
+            None if start > end || end > len => RawView { start, end, outside: Some(len), ..raw },
+            None => RawView { start: raw.start + start, end: raw.start + end, ..raw },
+        };
+        self
+    }
+
+    /// How many elements it has.
+    pub fn len(&self) -> usize {
+        self.raw.end.saturating_sub(self.raw.start)
+    }
+
+    /// Whether it has no elements.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// What work may do with it.
+    pub fn mode(&self) -> Mode {
+        self.raw.mode
+    }
+}
+
+impl<T> fmt::Debug for View<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let RawView { start, end, mode, .. } = self.raw;
+        write!(f, "View({mode:?} {start}..{end} of {})", self.raw.name())
+    }
+}
+
+impl<'a> RawView<'a> {
+    pub fn whole(storages: &'a [Arc<Storage>], mode: Mode) -> Self {
+        let end = storages.iter().map(|storage| storage.len).sum();
+        RawView { storages, start: 0, end, outside: None, mode }
+    }
+
+    pub fn engine(&self) -> &'a Arc<Engine> {
+        &self.storages[0].engine
+    }
+
+    pub fn name(&self) -> String {
+        self.storages[0].name()
+    }
+
+    /// The devices that are home to some of it.
+    pub fn devices(&self) -> impl Iterator<Item = usize> + use<'a> {
+        self.parts().map(|(storage, _)| storage.device.as_ref().map_or(0, |device| device.index))
+    }
+
+    /// Checks it, and cuts it at the boundaries of its buffers. An empty view has no pieces.
+    pub fn lower(&self, engine: &Engine) -> Result<Use> {
+        if !std::ptr::eq(&**self.engine(), engine) {
+            return Err(Error::invalid(format!("{} belongs to another runtime", self.name())));
+        }
+        if let Some(len) = self.outside {
+            let (start, end, name) = (self.start, self.end, self.name());
+            return Err(Error::invalid(format!(
+                "the range {start}..{end} does not fit in a view of {name} whose length is {len}"
+            )));
+        }
+        let mut pieces = SmallVec::new();
+        for (storage, elements) in self.parts() {
+            let bytes = |index: usize| index as u64 * storage.element_bytes as u64;
+            let range = bytes(elements.start)..bytes(elements.end);
+            pieces.extend(storage.block.map(|buffer| Piece { buffer, range }));
+        }
+        Ok(Use { pieces, mode: self.mode })
+    }
+
+    /// The elements that it has in each buffer.
+    fn parts(&self) -> impl Iterator<Item = (&'a Arc<Storage>, Range<usize>)> + use<'a> {
+        let (start, end) = (self.start, self.end);
+        let parts = self.storages.iter().scan(0, move |offset, storage| {
+            let within = |index: usize| index.saturating_sub(*offset).min(storage.len);
+            let elements = within(start)..within(end);
+            *offset += storage.len;
+            Some((storage, elements))
+        });
+        parts.filter(|(_, elements)| !elements.is_empty())
+    }
+}
+
+/// The views of one piece of work. Empty ones are left out.
+#[derive(Default)]
+pub(super) struct Uses(pub SmallVec<[Use; 4]>);
+
+impl Uses {
+    /// Returns whether the view has any bytes.
+    pub fn add(&mut self, engine: &Engine, view: RawView<'_>) -> Result<bool> {
+        let new = view.lower(engine)?;
+        if self.0.iter().any(|earlier| earlier.conflicts_with(&new)) {
+            return Err(Error::invalid(format!(
+                "two views of {} overlap, and one of them is written",
+                view.name()
+            )));
+        }
+        let has_bytes = !new.pieces.is_empty();
+        if has_bytes {
+            self.0.push(new);
+        }
+        Ok(has_bytes)
+    }
+}

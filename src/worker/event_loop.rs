@@ -1,0 +1,109 @@
+//! A worker's thread: turns its lanes while any can move, and otherwise rests.
+
+use std::cell::Cell;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use crossbeam::channel::Receiver;
+use crossbeam::sync::Parker;
+use crossbeam::utils::Backoff;
+
+use super::lane::{Events, LaneQueue, Tools};
+use super::station::Request;
+use super::{Crew, Operation, Workspace};
+use crate::driver::Context;
+use crate::plan::Lane;
+
+/// How long a thread spins before it sleeps. Waking takes about as long.
+const SPIN: Duration = Duration::from_micros(60);
+/// A nap is this fraction of the wait so far, so that is the most that polling adds to a wait.
+const NAP_DIVISOR: u32 = 32;
+const LONGEST_NAP: Duration = Duration::from_millis(4);
+
+thread_local! {
+    static IS_WORKER: Cell<bool> = const { Cell::new(false) };
+}
+
+pub(crate) fn is_worker_thread() -> bool {
+    IS_WORKER.get()
+}
+
+/// Spins until `ready`, or for as long as sleeping would cost.
+pub(crate) fn spin_until(mut ready: impl FnMut() -> bool) -> bool {
+    let (start, backoff) = (Instant::now(), Backoff::new());
+    while !ready() {
+        if start.elapsed() > SPIN {
+            return false;
+        }
+        backoff.snooze();
+    }
+    true
+}
+
+pub(super) struct Worker {
+    lanes: Vec<LaneQueue>,
+    tools: Tools,
+    arrivals: Vec<Operation>,
+    collected: u64,
+}
+
+impl Worker {
+    pub fn new(crew: Arc<Crew>, device: usize, context: Box<dyn Context>) -> Worker {
+        let events = Events::new(crew.trace.is_some());
+        Worker {
+            lanes: Lane::all_of(device).map(LaneQueue::new).collect(),
+            tools: Tools { workspace: Workspace::new(device, context), events, crew },
+            arrivals: Vec::new(),
+            collected: 0,
+        }
+    }
+
+    pub fn run(mut self, parker: &Parker, requests: Receiver<Request>) {
+        IS_WORKER.set(true);
+        let mut idle_since = Instant::now();
+        loop {
+            if self.turn(&requests) || spin_until(|| self.turn(&requests)) {
+                idle_since = Instant::now();
+                continue;
+            }
+            while !self.turn(&requests) {
+                if self.tools.crew.has_finished() {
+                    return self.tools.crew.wake_all();
+                }
+                // Everything but the device itself wakes us.
+                if self.lanes.iter().any(LaneQueue::awaits_device) {
+                    parker.park_timeout((idle_since.elapsed() / NAP_DIVISOR).min(LONGEST_NAP));
+                } else {
+                    parker.park();
+                }
+            }
+            idle_since = Instant::now();
+        }
+    }
+
+    /// Returns whether anything happened.
+    fn turn(&mut self, requests: &Receiver<Request>) -> bool {
+        let device = self.tools.workspace.device;
+        let mut moved = false;
+        while let Ok(request) = requests.try_recv() {
+            request(&mut self.tools.workspace);
+            moved = true;
+        }
+
+        self.tools.crew.stations[device].collect(self.collected, &mut self.arrivals);
+        self.collected += self.arrivals.len() as u64;
+        for operation in self.arrivals.drain(..) {
+            self.lanes[operation.fence.lane().slot()].push(operation);
+        }
+
+        let mut retired = 0;
+        for lane in self.lanes.iter_mut().filter(|lane| !lane.is_empty()) {
+            moved |= lane.start_ready(&mut self.tools);
+            retired += lane.retire_finished(&mut self.tools);
+        }
+        if retired > 0 {
+            self.tools.crew.stations[device].retire(retired);
+        }
+        moved || retired > 0
+    }
+}

@@ -1,0 +1,95 @@
+//! Operations on host memory. Large ones go to a pool of threads, as one core cannot keep up with
+//! a host link.
+
+use std::ptr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use parking_lot::Mutex;
+
+use super::{Crew, Operation};
+use crate::error::Result;
+use crate::plan::{Transfer, Work};
+use crate::threads::ThreadPool;
+
+/// Up to this size a copy takes no longer than waking a thread for it.
+const INLINE_BYTES: u64 = 128 << 10;
+/// More than saturate the memory bus.
+const MAX_THREADS: usize = 14;
+
+/// Starts its threads on first use.
+#[derive(Default)]
+pub(super) struct HostPool(Mutex<Option<ThreadPool>>);
+
+impl HostPool {
+    fn spawn(&self, job: impl FnOnce() + Send + 'static) -> Result<()> {
+        let mut pool = self.0.lock();
+        let pool = match &mut *pool {
+            Some(pool) => pool,
+            unmade => unmade.insert(ThreadPool::new("multigpu-copy", MAX_THREADS)?),
+        };
+        pool.spawn_fifo(job);
+        Ok(())
+    }
+
+    pub fn close(&self) {
+        self.0.lock().take();
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Job {
+    Zero { address: u64, bytes: u64 },
+    Copy(Transfer),
+}
+
+/// Runs an operation whose waits are done, or returns a flag that is set when it has run.
+pub(super) fn start(
+    crew: &Arc<Crew>,
+    worker: usize,
+    operation: &Operation,
+) -> Result<Option<Arc<AtomicBool>>> {
+    let (job, bytes) = match (&operation.work, operation.accesses.first()) {
+        (Work::Copy(transfer), _) => (Job::Copy(*transfer), transfer.bytes()),
+        (Work::Zero, Some(access)) => {
+            (Job::Zero { address: access.place.address, bytes: access.bytes }, access.bytes)
+        }
+        _ => return Ok(None),
+    };
+    // SAFETY: the operation keeps the memory alive and conflicting work away until it is retired,
+    // which is after this has run.
+    let run = move || unsafe { job.run() };
+    if bytes <= INLINE_BYTES {
+        run();
+        return Ok(None);
+    }
+    let flag = Arc::new(AtomicBool::new(false));
+    let (shared_flag, shared_crew) = (flag.clone(), crew.clone());
+    crew.host_pool.spawn(move || {
+        run();
+        shared_flag.store(true, Ordering::Release);
+        shared_crew.stations[worker].wake();
+    })?;
+    Ok(Some(flag))
+}
+
+impl Job {
+    /// # Safety
+    /// The memory must be allocated, and no other thread may use it in conflict.
+    unsafe fn run(self) {
+        let pointer = |address: u64| ptr::with_exposed_provenance_mut::<u8>(address as usize);
+        match self {
+            // SAFETY: by the caller's promise.
+            Job::Zero { address, bytes } => unsafe {
+                pointer(address).write_bytes(0, bytes as usize)
+            },
+            Job::Copy(transfer) => {
+                for (from, to) in transfer.row_starts() {
+                    let (from, to) = (pointer(from.address), pointer(to.address));
+                    // SAFETY: by the caller's promise. The ends of a copy never overlap.
+                    unsafe { to.copy_from_nonoverlapping(from, transfer.row_bytes as usize) };
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,29 @@
+//! One thread a device. Each takes the operations of its lanes in order, hands them to the driver
+//! when their waits allow, and settles them when they have run.
+//!
+//! An operation is *issued* once its event has been recorded, and from then on another stream may
+//! wait for it with no help from the host. It is *done* once it has run and all that it waited for
+//! is done, so that it is known whether it met poison.
+//!
+//! An operation that fails or meets poison is never announced as issued, only as done, and its lane
+//! starts nothing else until then. So its poison is on record before any dependant starts.
+
+mod crew;
+mod event_loop;
+mod host;
+mod lane;
+mod poison;
+mod probe;
+mod progress;
+mod station;
+mod task;
+mod timing;
+mod traffic;
+
+pub(crate) use crew::{Crew, Dispatcher, Threads};
+pub(crate) use event_loop::{is_worker_thread, spin_until};
+pub(crate) use probe::Prober;
+pub(crate) use task::{Launch, Locals, Routine, Task, Workspace, catch_panic};
+pub use traffic::Traffic;
+
+pub(crate) type Operation = crate::plan::Operation<Task>;

@@ -1,0 +1,126 @@
+//! What the work of an operation asks of the driver.
+
+use std::any::Any;
+use std::cell::RefCell;
+use std::panic::{self, AssertUnwindSafe};
+use std::rc::Rc;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use super::Operation;
+use crate::driver::{self, Context, Function, Stream};
+use crate::error::{Error, Result};
+use crate::plan::{Access, Grid, Owner, Work};
+
+/// The application's values that live on a worker's thread.
+pub(crate) type Locals = Rc<RefCell<FxHashMap<u64, Box<dyn Any>>>>;
+
+/// What code that runs on a worker's thread is given.
+pub(crate) struct Workspace {
+    pub device: usize,
+    pub locals: Locals,
+    pub context: Box<dyn Context>,
+    /// Never has work, so waiting for it does not block.
+    idle_stream: Option<Stream>,
+}
+
+impl Workspace {
+    pub(super) fn new(device: usize, context: Box<dyn Context>) -> Workspace {
+        Workspace { device, locals: Locals::default(), context, idle_stream: None }
+    }
+
+    /// Has the driver print what finished kernels gave to `printf`, as it does at any wait.
+    pub(super) fn flush_output(&mut self) {
+        self.idle_stream = self.idle_stream.or_else(|| self.context.create_stream().ok());
+        // The kernels have succeeded, and what is not printed now is printed at the next wait.
+        _ = self.idle_stream.map(|stream| self.context.flush_output(stream));
+    }
+}
+
+impl Drop for Workspace {
+    /// The values go first, as they may need the context.
+    fn drop(&mut self) {
+        for value in self.locals.take().into_values() {
+            _ = catch_panic(self.device, || Ok(drop(value)));
+        }
+    }
+}
+
+/// A kernel on all devices.
+pub(crate) struct Routine {
+    pub name: String,
+    pub functions: Vec<Function>,
+    /// Whether it may call `printf`.
+    pub prints: bool,
+    /// Unloads the module when it is dropped.
+    pub _module: Owner,
+}
+
+pub(crate) struct Launch {
+    pub routine: Arc<Routine>,
+    pub grid: Grid,
+    pub arguments: SmallVec<[u8; 96]>,
+    /// Where the address of each access goes in the arguments.
+    pub pointers: SmallVec<[u32; 4]>,
+}
+
+type Closure = Box<dyn FnOnce(&mut Workspace, Stream, &[Access]) -> Result<()> + Send>;
+
+pub(crate) enum Task {
+    Launch(Launch),
+    Closure { label: &'static str, closure: Option<Closure> },
+}
+
+impl Task {
+    pub fn closure(
+        label: &'static str,
+        closure: impl FnOnce(&mut Workspace, Stream, &[Access]) -> Result<()> + Send + 'static,
+    ) -> Task {
+        Task::Closure { label, closure: Some(Box::new(closure)) }
+    }
+}
+
+/// Puts an operation's work in a stream that has been made to wait for the operation's waits.
+pub(crate) fn enqueue(
+    workspace: &mut Workspace,
+    stream: Stream,
+    operation: &mut Operation,
+) -> Result<()> {
+    let (context, accesses) = (&mut workspace.context, &*operation.accesses);
+    match &mut operation.work {
+        Work::Nothing | Work::Report => Ok(()),
+        // SAFETY: the planner keeps the memory of an access, and orders conflicting work.
+        Work::Zero => unsafe { context.zero(stream, accesses[0].addresses()) },
+        // SAFETY: as above. A stream never touches the caller's memory, only a ring's.
+        Work::Copy(transfer) => unsafe { context.copy(stream, transfer) },
+        Work::Task(Task::Launch(Launch { routine, grid, arguments, pointers })) => {
+            for (&offset, access) in pointers.iter().zip(accesses) {
+                arguments[offset as usize..][..8]
+                    .copy_from_slice(&access.place.address.to_le_bytes());
+            }
+            let function = routine.functions[workspace.device];
+            let launch = driver::Launch { function, grid: *grid, arguments, accesses };
+            // SAFETY: as above, and whoever launched the kernel has vouched for it.
+            unsafe { context.launch(stream, &launch) }
+        }
+        Work::Task(Task::Closure { closure, .. }) => {
+            closure.take().expect("an operation is enqueued once")(workspace, stream, accesses)
+        }
+    }
+}
+
+pub(super) fn prints(operation: &Operation) -> bool {
+    matches!(&operation.work, Work::Task(Task::Launch(launch)) if launch.routine.prints)
+}
+
+/// Runs the application's code, and turns its error or its panic into ours.
+pub(crate) fn catch_panic<R>(device: usize, code: impl FnOnce() -> anyhow::Result<R>) -> Result<R> {
+    let outcome = panic::catch_unwind(AssertUnwindSafe(code)).unwrap_or_else(|payload| {
+        let message = payload.downcast_ref::<String>().map(String::as_str);
+        let message = message.or(payload.downcast_ref::<&str>().copied());
+        Err(anyhow::anyhow!("it panicked: {}", message.unwrap_or("no message")))
+    });
+    outcome.map_err(|error| Error::Closure { device, error: Arc::new(error) })
+}

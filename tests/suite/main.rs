@@ -1,0 +1,22 @@
+//! One suite for both drivers. `MULTIGPU_DEVICES` chooses the devices, and `sim:4` is the default.
+//! Tests that inject faults always use the simulator.
+
+#[macro_use]
+mod support;
+
+/// Declares the modules, and collects their tests.
+macro_rules! suite {
+    ($($(#[$only:meta])* $module:ident),* $(,)?) => {
+        $($(#[$only])* mod $module;)*
+
+        fn main() -> std::process::ExitCode {
+            let mut tests = Vec::new();
+            $($(#[$only])* tests.extend($module::tests());)*
+            libtest_mimic::run(&libtest_mimic::Arguments::from_args(), tests).exit_code()
+        }
+    };
+}
+
+suite! {
+    copies,
+}

@@ -1,0 +1,161 @@
+//! The devices under test, and what many tests share.
+
+use std::ops::Deref;
+use std::path::PathBuf;
+use std::process::{Command, Output};
+use std::{env, fmt};
+
+use anyhow::Result;
+use libtest_mimic::{Completion, Trial};
+use multigpu::sim::Simulator;
+use multigpu::{Kernel, Options, Runtime};
+
+/// Lists a module's tests, each a `fn() -> anyhow::Result<()>`. One that is left out is dead code,
+/// which fails the build in CI.
+macro_rules! tests {
+    ($($test:ident),* $(,)?) => {
+        pub fn tests() -> Vec<libtest_mimic::Trial> {
+            vec![$(crate::support::trial(concat!(module_path!(), "::", stringify!($test)), $test)),*]
+        }
+    };
+}
+
+pub fn trial(path: &str, test: fn() -> Result<()>) -> Trial {
+    Trial::ignorable_test(path.trim_start_matches("suite::"), move || match test() {
+        Ok(()) => Ok(Completion::Completed),
+        Err(error) if error.is::<Skip>() => Ok(Completion::ignored_with(error)),
+        Err(error) => Err(format!("{error:?}").into()),
+    })
+}
+
+/// The error of a test that cannot run here. It is shown as ignored.
+#[derive(Debug)]
+pub struct Skip(pub String);
+
+impl fmt::Display for Skip {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Skip {}
+
+pub fn require(condition: bool, reason: &str) -> Result<()> {
+    if condition { Ok(()) } else { Err(Skip(reason.into()).into()) }
+}
+
+/// The spec of the devices under test.
+pub fn spec() -> String {
+    env::var("MULTIGPU_DEVICES").unwrap_or_else(|_| "sim:4".into())
+}
+
+pub fn is_simulated() -> bool {
+    spec().starts_with("sim:")
+}
+
+/// The spec of this many devices of one kind: simulated ones, or slices of GPU 0.
+pub fn spec_of(devices: usize) -> String {
+    match devices {
+        _ if is_simulated() => format!("sim:{devices}"),
+        1 => "0".into(),
+        _ => format!("0/{devices}"),
+    }
+}
+
+/// A runtime. On simulated devices, it fails the test if the simulator saw a violation.
+pub struct Rig {
+    runtime: Runtime,
+    _verdict: Option<Verdict>,
+}
+
+/// Opens the devices under test.
+pub fn open() -> Result<Rig> {
+    open_with(Options::new(), &spec())
+}
+
+/// Opens the devices under test, or skips the test if there is only one.
+pub fn open_several(options: Options) -> Result<Rig> {
+    let rig = open_with(options, &spec())?;
+    require(rig.devices().len() > 1, "needs two devices")?;
+    Ok(rig)
+}
+
+/// Simulated devices get an adversarial schedule.
+pub fn open_with(options: Options, spec: &str) -> Result<Rig> {
+    match spec.strip_prefix("sim:") {
+        Some(count) => simulate(options, &Simulator::new(count.parse()?).seed(1)),
+        None => Ok(Rig { runtime: options.open(spec)?, _verdict: None }),
+    }
+}
+
+pub fn simulate(options: Options, simulator: &Simulator) -> Result<Rig> {
+    Ok(Rig { runtime: options.simulate(simulator)?, _verdict: Some(Verdict(simulator.clone())) })
+}
+
+impl Rig {
+    /// A kernel of `ptx/tests/kernels.cu`.
+    pub fn kernel(&self, name: &str) -> Result<Kernel> {
+        Ok(self.load_ptx(KERNELS)?.kernel(name)?)
+    }
+}
+
+pub const KERNELS: &str = include_str!("../../ptx/tests/kernels.ptx");
+
+impl Deref for Rig {
+    type Target = Runtime;
+
+    fn deref(&self) -> &Runtime {
+        &self.runtime
+    }
+}
+
+struct Verdict(Simulator);
+
+impl Drop for Verdict {
+    fn drop(&mut self) {
+        if !std::thread::panicking() {
+            assert_eq!(self.0.report().violations, [""; 0]);
+        }
+    }
+}
+
+/// The program (`multigpu`) or an example (`examples/NAME`), on the devices under test. They lie
+/// in the folder above this executable, under Cargo and in a bundle alike.
+pub fn executable(name: &str) -> Result<Command> {
+    let path: PathBuf =
+        env::current_exe()?.ancestors().nth(2).expect("it is in a folder").join(name);
+    let path = path.with_extension(env::consts::EXE_EXTENSION);
+    require(path.exists(), &format!("`{name}` has not been built"))?;
+    let mut command = Command::new(path);
+    command.env("MULTIGPU_DEVICES", spec());
+    Ok(command)
+}
+
+/// Runs `body` in a process of its own, for what would harm other tests or must be seen from
+/// outside. `test` is the full name of the test that calls this.
+pub fn in_child(test: &str, body: impl FnOnce() -> Result<()>) -> Result<Output> {
+    const MARK: &str = "MULTIGPU_TEST_CHILD";
+    if env::var_os(MARK).is_some() {
+        body()?;
+        std::process::exit(0);
+    }
+    let output =
+        Command::new(env::current_exe()?).args(["--exact", test]).env(MARK, "1").output()?;
+    let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
+    let (stdout, stderr) = (text(&output.stdout), text(&output.stderr));
+    // A child that ran `body` to its end exits before the summary.
+    let has_run = output.status.success() && !stdout.contains("test result");
+    anyhow::ensure!(has_run, "the child ended with {}:\n{stdout}{stderr}", output.status);
+    Ok(output)
+}
+
+/// Values that differ from place to place and from seed to seed.
+pub fn pattern(len: usize, seed: u32) -> Vec<u32> {
+    (0..len as u32).map(|index| (index ^ seed << 24).wrapping_mul(0x9e37_79b1) ^ seed).collect()
+}
+
+/// The message of the error that `result` must be.
+#[track_caller]
+pub fn message<T, E: fmt::Display>(result: Result<T, E>) -> String {
+    result.err().expect("the call must fail").to_string()
+}
