@@ -158,7 +158,7 @@ impl Drop for Remote {
     }
 }
 
-fn driver() -> Arc<dyn Driver> {
+pub(super) fn driver() -> Arc<dyn Driver> {
     select(std::env::var("MULTIGPU_DEVICES").as_deref().unwrap_or("sim:2")).unwrap().driver
 }
 
