@@ -63,8 +63,12 @@ pub enum Error {
         reason: String,
     },
 
+    /// CUDA C++ source was given, and NVRTC cannot be found.
+    #[error("NVRTC cannot be found: set CUDA_PATH to a CUDA 12 or 13 toolkit, or load PTX")]
+    NoCompiler,
+
     /// A module has no kernel or variable of this name.
-    #[error("the module has no {kind} `{name}`; it has: {}", list(available))]
+    #[error("the module has no {kind} `{name}`{}", list(available))]
     UnknownName {
         /// `kernel` or `variable`.
         kind: &'static str,
@@ -79,6 +83,19 @@ pub enum Error {
     Invalid {
         /// What is wrong with the call.
         reason: String,
+    },
+
+    /// Kernels on a device cannot use a [shared](crate::Buffer::shared) view in place.
+    #[error(
+        "device {device} cannot share {name}: {obstacle}; give each device its own copy, and `reduce` them"
+    )]
+    Unshareable {
+        /// The device of the launch.
+        device: usize,
+        /// The buffer.
+        name: String,
+        /// What stands in the way.
+        obstacle: String,
     },
 
     /// A closure given to the runtime returned an error or panicked.
@@ -125,5 +142,5 @@ fn describe(device: Option<usize>) -> String {
 }
 
 fn list(names: &[String]) -> String {
-    if names.is_empty() { "none".into() } else { names.join(", ") }
+    if names.is_empty() { String::new() } else { format!("; it has: {}", names.join(", ")) }
 }

@@ -4,6 +4,7 @@ mod driver;
 mod error;
 #[cfg(feature = "nbody")]
 pub mod nbody;
+mod nvrtc;
 mod plan;
 mod ptx;
 mod runtime;
@@ -17,11 +18,13 @@ pub mod sim {
     pub use crate::driver::sim::{Call, Fault, Hold, Report, Simulator, Usage};
 }
 
+#[cfg(feature = "cuda")]
+pub use cust;
 pub use error::{Error, Result};
 pub use plan::{Grid, Mode};
 pub use runtime::{
     Argument, Arguments, AsArgument, Buffer, Device, DeviceSlice, Element, Kernel, Local, LocalMut,
-    Module, Options, Pending, PendingFuture, Rows, Runtime, Scope, Shard, Sharded, Split, View,
-    Views,
+    Module, Options, Pending, PendingFuture, Replay, Rows, Runtime, Scope, Shard, Sharded, Split,
+    Variable, View, Views,
 };
 pub use worker::Traffic;

@@ -317,7 +317,7 @@ fn a_module_has_kernels_and_variables() -> Result<()> {
         unsafe { gpu.context.launch(gpu.stream, &Launch { grid, ..*launch }) }
     })?;
     assert_eq!(gpu.read(gpu.words, 3)?, [41, 41, 1]);
-    gpu.context.flush_output(gpu.stream)?;
+    gpu.context.synchronize(gpu.stream)?;
     gpu.context.unload(module)
 }
 

@@ -15,7 +15,7 @@ use crate::error::Result;
 use crate::plan::{Access, Grid, Transfer};
 use crate::ptx::Signature;
 use crate::topology::Topology;
-pub(crate) use spec::{Selection, select};
+pub(crate) use spec::select;
 
 /// The selected devices of one machine. It outlives its contexts.
 pub(crate) trait Driver: Send + Sync {
@@ -100,8 +100,8 @@ pub(crate) trait Context {
     fn is_complete(&mut self, event: Event) -> Result<bool>;
     /// The time between two timed, complete events, or zero if `end` came first.
     fn elapsed(&mut self, start: Event, end: Event) -> Result<Duration>;
-    /// Prints what the kernels that have finished in `stream`, which is idle, gave to `printf`.
-    fn flush_output(&mut self, stream: Stream) -> Result<()>;
+    /// Blocks until `stream` is idle, and prints what finished kernels gave to `printf`.
+    fn synchronize(&mut self, stream: Stream) -> Result<()>;
 
     /// Lets this device reach the memory of another card. Success if it already can.
     fn enable_peer(&mut self, peer: usize) -> Result<()>;

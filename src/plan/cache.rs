@@ -49,7 +49,7 @@ impl Cache {
     }
 
     /// The part of `piece` that it mirrors, and that part's offsets.
-    fn overlap(&self, piece: &Piece) -> Option<(Range<u64>, Range<u64>)> {
+    pub fn overlap(&self, piece: &Piece) -> Option<(Range<u64>, Range<u64>)> {
         let (part, offset) = self.parts.iter().find(|(part, _)| part.buffer == piece.buffer)?;
         let shared = intersection(&piece.range, &part.range)?;
         let start = offset + (shared.start - part.range.start);

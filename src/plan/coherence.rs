@@ -21,7 +21,7 @@ type Legs = SmallVec<[Leg; 2]>;
 impl<E: Executor> Planner<E> {
     /// Plans work on a device, with the fetches before it and the write-backs after it.
     /// `work` is called unless there is a need.
-    pub fn run(
+    pub(super) fn run(
         &mut self,
         device: usize,
         uses: &[Use],
@@ -53,11 +53,11 @@ impl<E: Executor> Planner<E> {
         Ok(())
     }
 
-    /// Plans a copy between lists of pieces that hold equally many bytes and do not overlap.
-    pub fn copy(&mut self, from: &[Piece], to: &[Piece]) -> Result<(), Need> {
+    /// Plans copies to views that each hold as many bytes as `from`. None overlaps another.
+    pub(super) fn copy(&mut self, from: &[Piece], targets: &[Use]) -> Result<(), Need> {
         let mut legs = Legs::new();
         for (source, source_at) in with_positions(from) {
-            for (target, target_at) in with_positions(to) {
+            for (target, target_at) in targets.iter().flat_map(|to| with_positions(&to.pieces)) {
                 if let Some(shared) = intersection(&source_at, &target_at) {
                     let start = source.range.start + (shared.start - source_at.start);
                     let range = start..start + (shared.end - shared.start);
@@ -66,14 +66,15 @@ impl<E: Executor> Planner<E> {
                 }
             }
         }
-        self.send_all(legs, None);
-        to.iter().for_each(|piece| self.mark_written(piece, piece.buffer));
+        self.transport.send_together(&mut self.sequence, &legs);
+        let written = targets.iter().flat_map(|to| &to.pieces);
+        written.for_each(|piece| self.mark_written(piece, piece.buffer));
         Ok(())
     }
 
     /// Plans a copy of rows. Each piece reaches from the start of its first row to the end of its
     /// last.
-    pub fn copy_rows(&mut self, from: &Piece, to: &Piece, shape: Shape) -> Result<(), Need> {
+    pub(super) fn copy_rows(&mut self, from: &Piece, to: &Piece, shape: Shape) -> Result<(), Need> {
         self.transport.prepare(self.home(from), self.home(to))?;
         self.zero_blank(from);
         self.zero_blank(to);
@@ -128,7 +129,7 @@ impl<E: Executor> Planner<E> {
     pub(super) fn place_all(&mut self, device: usize, uses: &[Use]) -> Result<Claims, Need> {
         let mut claims = Claims::new();
         for view in uses {
-            match self.place(device, &view.pieces) {
+            match self.place(device, view) {
                 Ok((block, range)) => claims.push(Claim { block, range, mode: view.mode }),
                 Err(mut need) => {
                     if let Need::Memory { keep, .. } = &mut need {
@@ -141,9 +142,10 @@ impl<E: Executor> Planner<E> {
         Ok(claims)
     }
 
-    fn place(&mut self, device: usize, pieces: &[Piece]) -> Result<(BlockId, Range<u64>), Need> {
+    fn place(&mut self, device: usize, view: &Use) -> Result<(BlockId, Range<u64>), Need> {
+        let pieces = &view.pieces[..];
         if let [piece] = pieces
-            && self.home(piece) == Space::Device(device)
+            && (view.mode == Mode::Shared || self.home(piece) == Space::Device(device))
         {
             return Ok((piece.buffer, piece.range.clone()));
         }
@@ -211,7 +213,7 @@ impl<E: Executor> Planner<E> {
         }
     }
 
-    fn write_back(&mut self, view: &Use, claim: &Claim) {
+    pub(super) fn write_back(&mut self, view: &Use, claim: &Claim) {
         self.caches.get_mut(claim.block).valid.insert(claim.range.clone());
         for (piece, at) in with_positions(&view.pieces) {
             let from = Spot::Block(claim.block, claim.range.start + at.start);
@@ -245,7 +247,7 @@ impl<E: Executor> Planner<E> {
         }
     }
 
-    fn home(&self, piece: &Piece) -> Space {
+    pub(super) fn home(&self, piece: &Piece) -> Space {
         self.sequence.block(piece.buffer).place.space
     }
 }

@@ -17,8 +17,8 @@ pub(crate) enum Hazard {
     Reuse,
 }
 
-/// Uses of a range fall into generations: one write, or any number of reads. Each generation waits
-/// for the one before, so the last two are all that need be known.
+/// Uses of a range fall into generations: one write, or any number of reads or of shared uses. Each
+/// waits for the one before, so the last two are all that need be known.
 #[derive(Clone, Default, PartialEq)]
 struct Span {
     end: u64,
@@ -30,7 +30,7 @@ struct Span {
 
 impl Span {
     fn admits(&self, mode: Mode) -> bool {
-        self.mode == Some(mode) && !mode.is_exclusive()
+        self.mode.is_some_and(|current| !current.conflicts_with(mode))
     }
 
     fn blockers(&self, mode: Mode) -> (Hazard, &Fences) {

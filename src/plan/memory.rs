@@ -12,6 +12,9 @@ pub enum Mode {
     Write,
     /// It writes every element before it reads it, so the old contents are not fetched.
     Overwrite,
+    /// Kernels on several devices use the home memory in place and at once, with system-scope
+    /// atomics. To all other work it counts as a write.
+    Shared,
 }
 
 impl Mode {
@@ -25,7 +28,12 @@ impl Mode {
 
     /// Whether two uses in this mode must take turns.
     pub(crate) fn is_exclusive(self) -> bool {
-        self != Mode::Read
+        matches!(self, Mode::Write | Mode::Overwrite)
+    }
+
+    /// Whether a use in this mode and one in `other` must take turns.
+    pub(crate) fn conflicts_with(self, other: Mode) -> bool {
+        self != other || self.is_exclusive()
     }
 }
 
@@ -37,6 +45,15 @@ pub(crate) enum Space {
     Host,
 }
 
+impl Space {
+    pub fn device(self) -> Option<usize> {
+        match self {
+            Space::Device(device) => Some(device),
+            Space::Host => None,
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Place {
     pub space: Space,
@@ -45,7 +62,7 @@ pub(crate) struct Place {
 
 impl Place {
     pub fn offset(self, bytes: u64) -> Place {
-        Place { address: self.address + bytes, ..self }
+        Place { address: self.address.wrapping_add(bytes), ..self }
     }
 }
 

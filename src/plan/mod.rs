@@ -2,7 +2,7 @@
 //!
 //! From the bottom up: [`sequence`] orders operations by the blocks that they claim, [`transport`]
 //! cuts a copy into operations, [`storage`] finds memory for blocks, and [`coherence`] decides
-//! which copies a view needs.
+//! which copies a view needs. [`script`] plans a list of steps once, for a replay.
 
 mod cache;
 mod coherence;
@@ -14,6 +14,7 @@ mod memory;
 pub(crate) mod mutation;
 mod operation;
 mod pool;
+mod script;
 mod sequence;
 mod storage;
 mod transport;
@@ -31,7 +32,8 @@ pub use memory::Mode;
 pub(crate) use memory::{Access, Place, Space, Transfer};
 pub(crate) use operation::{Executor, Observer, Operation, Owner, Work};
 pub(crate) use pool::ALIGNMENT;
-pub(crate) use sequence::{Backing, Block, BlockId, Contents};
+pub(crate) use script::Script;
+pub(crate) use sequence::{Backing, Block, BlockId, Claim, Contents};
 pub(crate) use transport::{Path, RingId, Shape};
 
 /// A range of bytes of a buffer, which is named by its home block. Never empty.
@@ -60,9 +62,28 @@ impl Use {
         let overlap = |a: &Piece, b: &Piece| {
             a.buffer == b.buffer && cache::intersection(&a.range, &b.range).is_some()
         };
-        (self.mode.writes() || other.mode.writes())
+        self.mode.conflicts_with(other.mode)
             && self.pieces.iter().any(|a| other.pieces.iter().any(|b| overlap(a, b)))
     }
+}
+
+/// One call that can be recorded, and its views. Those that are empty are left out.
+#[derive(Debug)]
+pub(crate) struct Step {
+    pub action: Action,
+    pub uses: SmallVec<[Use; 4]>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Action {
+    /// Runs work on this device.
+    Run(usize),
+    /// Copies the first view to each of the others.
+    Copy,
+    /// Copies rows from one piece to another.
+    CopyRows(Shape),
+    /// Makes a whole buffer count as zeros.
+    Clear,
 }
 
 /// What the planner lacks. The call that says so has had no visible effect, and is to be made
@@ -101,6 +122,25 @@ impl<E: Executor> Planner<E> {
             caches: cache::Caches::default(),
             blank: FxHashMap::default(),
         }
+    }
+
+    /// Plans a step. `work` is called, and `observer` is used, only by [`Action::Run`].
+    pub fn perform(
+        &mut self,
+        step: &Step,
+        work: impl FnOnce() -> Work<E::Task>,
+        observer: Option<&Arc<dyn Observer>>,
+    ) -> Result<(), Need> {
+        match (step.action, &step.uses[..]) {
+            (Action::Run(device), uses) => self.run(device, uses, work, observer)?,
+            (Action::Copy, [from, targets @ ..]) => self.copy(&from.pieces, targets)?,
+            (Action::CopyRows(shape), [from, to]) => {
+                self.copy_rows(&from.pieces[0], &to.pieces[0], shape)?
+            }
+            (Action::Clear, [all]) => self.clear(all.pieces[0].buffer),
+            _ => {}
+        }
+        Ok(())
     }
 
     pub fn set_path(&mut self, from: usize, to: usize, path: Path) {

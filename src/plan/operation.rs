@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::{Access, Fence, Fences, Transfer};
+use super::{Access, Claim, Fence, Fences, Transfer};
 use crate::error::Error;
 
 /// One step of one lane. It waits only on operations with lower numbers.
@@ -17,6 +17,20 @@ pub(crate) struct Operation<T> {
     pub observer: Option<Arc<dyn Observer>>,
     /// Keeps alive the memory that no pool owns.
     pub owners: SmallVec<[Owner; 1]>,
+}
+
+impl<T> Operation<T> {
+    pub fn map_task<U>(self, map: impl FnOnce(T) -> U) -> Operation<U> {
+        let Operation { fence, waits, accesses, work, observer, owners } = self;
+        let work = match work {
+            Work::Nothing => Work::Nothing,
+            Work::Report => Work::Report,
+            Work::Zero => Work::Zero,
+            Work::Copy(transfer) => Work::Copy(transfer),
+            Work::Task(task) => Work::Task(map(task)),
+        };
+        Operation { fence, waits, accesses, work, observer, owners }
+    }
 }
 
 pub(crate) enum Work<T> {
@@ -44,7 +58,7 @@ pub(crate) type Owner = Arc<dyn Send + Sync>;
 pub(crate) trait Executor {
     type Task;
 
-    fn push(&mut self, operation: Operation<Self::Task>);
+    fn push(&mut self, operation: Operation<Self::Task>, claims: &[Claim]);
     fn is_done(&self, fence: Fence) -> bool;
     /// Whether a fault has made the device's memory unreachable.
     fn is_lost(&self, device: usize) -> bool;

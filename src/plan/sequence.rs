@@ -49,7 +49,7 @@ pub(crate) struct Block {
 
 /// An operation's use of a range of a block, which is never empty.
 #[derive(Clone, Debug)]
-pub(super) struct Claim {
+pub(crate) struct Claim {
     pub block: BlockId,
     pub range: Range<u64>,
     pub mode: Mode,
@@ -77,6 +77,8 @@ pub(super) struct Sequence<E> {
     pub executor: E,
     blocks: FxHashMap<BlockId, (Block, History)>,
     lanes: Vec<LaneState>,
+    /// For each device, the last operations in other devices' lanes that also run on it.
+    guests: Vec<Fences>,
     blocks_made: u64,
     operations_made: u64,
     #[cfg(test)]
@@ -89,6 +91,7 @@ impl<E: Executor> Sequence<E> {
             executor,
             blocks: FxHashMap::default(),
             lanes: vec![LaneState::default(); devices * LANES_PER_DEVICE],
+            guests: vec![Fences::default(); devices],
             blocks_made: 0,
             operations_made: 0,
             #[cfg(test)]
@@ -132,7 +135,7 @@ impl<E: Executor> Sequence<E> {
         claims: &[Claim],
         work: Work<E::Task>,
         observer: Option<Arc<dyn Observer>>,
-    ) {
+    ) -> Fence {
         let mut waits = Fences::default();
         let mut accesses = SmallVec::new();
         let mut owners = SmallVec::new();
@@ -166,7 +169,13 @@ impl<E: Executor> Sequence<E> {
             history.record(&claim.range, claim.mode, fence);
             history.compact(|fence| self.executor.is_done(fence));
         }
-        self.executor.push(Operation { fence, waits, accesses, work, observer, owners });
+        self.executor.push(Operation { fence, waits, accesses, work, observer, owners }, claims);
+        fence
+    }
+
+    /// Makes an operation in another device's lane count as this device's too.
+    pub fn add_guest(&mut self, device: usize, fence: Fence) {
+        self.guests[device].insert(fence);
     }
 
     /// Lets `observer` go when `fence` has passed.
@@ -179,7 +188,9 @@ impl<E: Executor> Sequence<E> {
     /// Lets `observer` go when all that the device has been given so far has ended, and tells it
     /// of a failure that nobody has been told of.
     pub fn report(&mut self, device: usize, observer: &Arc<dyn Observer>) {
-        for lane in Lane::all_of(device) {
+        let guests = self.guests[device].clone();
+        self.guests[device].retain(|fence| !self.executor.is_done(fence));
+        for lane in Lane::all_of(device).chain(guests.iter().map(Fence::lane)) {
             if self.lanes[lane.index()].unreported || !self.is_idle(lane) {
                 self.emit(Target::Lane(lane), &[], Work::Report, Some(observer.clone()));
                 self.lanes[lane.index()].unreported = false;

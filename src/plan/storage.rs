@@ -50,7 +50,7 @@ impl<E: Executor> Planner<E> {
     }
 
     /// Makes a buffer count as zeros.
-    pub fn clear(&mut self, buffer: BlockId) {
+    pub(super) fn clear(&mut self, buffer: BlockId) {
         let range = 0..self.sequence.block(buffer).bytes;
         self.blank.insert(buffer, RangeSet::from_iter([range.clone()]));
         self.invalidate(&Piece { buffer, range }, buffer);
@@ -128,7 +128,7 @@ impl<E: Executor> Planner<E> {
         }
     }
 
-    fn drop_cache(&mut self, cache: BlockId) {
+    pub(super) fn drop_cache(&mut self, cache: BlockId) {
         self.caches.remove(cache);
         self.release_block(cache);
     }

@@ -56,7 +56,7 @@ impl Ring {
 }
 
 /// Where a copy starts or ends.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(super) enum Spot {
     Block(BlockId, u64),
     /// An address in host memory that the caller has lent, and that is not tracked.
@@ -70,10 +70,15 @@ impl Spot {
             Spot::Caller(address) => Spot::Caller(address + bytes),
         }
     }
+
+    fn position(self) -> u64 {
+        let (Spot::Block(_, position) | Spot::Caller(position)) = self;
+        position
+    }
 }
 
 /// The rows of a copy, and how far apart they start at either end.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Shape {
     pub row_bytes: u64,
     pub rows: u64,
@@ -102,6 +107,11 @@ impl Leg {
 
     fn bytes(&self) -> u64 {
         self.shape.row_bytes * self.shape.rows
+    }
+
+    fn chunk_bytes(&self) -> u64 {
+        let share = (self.bytes() / CHUNKS_PER_COPY).next_multiple_of(ALIGNMENT);
+        share.clamp(SMALLEST_CHUNK, LARGEST_CHUNK)
     }
 
     /// Cuts it into whole rows, or into parts of rows where one is larger than `most` bytes.
@@ -148,6 +158,10 @@ impl Transport {
         self.rings[ring.index()] = Some(Ring { block, bytes, cursor: 0 });
     }
 
+    pub fn ring_blocks(&self) -> impl Iterator<Item = BlockId> {
+        self.rings.iter().flatten().map(|ring| ring.block)
+    }
+
     pub fn cost(&self, from: Space, to: Space) -> Result<u32, Need> {
         Ok(match (from, to) {
             _ if from == to => 0,
@@ -174,30 +188,65 @@ impl Transport {
         leg: Leg,
         observer: Option<&Arc<dyn Observer>>,
     ) {
-        let (from, to) = (place(sequence, leg.from).space, place(sequence, leg.to).space);
-        let chunk_bytes = (leg.bytes() / CHUNKS_PER_COPY)
-            .next_multiple_of(ALIGNMENT)
-            .clamp(SMALLEST_CHUNK, LARGEST_CHUNK);
-        match self.way(from, to).expect("the copy was prepared") {
+        match self.way_of(sequence, leg) {
             Way::Single(target) => emit(sequence, target, leg, observer),
             Way::OnHost => {
-                for chunk in leg.chunks(chunk_bytes) {
+                for chunk in leg.chunks(leg.chunk_bytes()) {
                     emit(sequence, Target::Lane(Lane::new(0, Role::Fill)), chunk, observer);
                 }
             }
             Way::Staged { ring, fill, drain } => {
-                let ring = self.rings[ring.index()].as_mut().expect("the copy was prepared");
-                for chunk in leg.chunks(chunk_bytes.min(ring.bytes)) {
-                    let (slot, packed) = (ring.take(chunk.bytes()), chunk.shape.row_bytes);
-                    let into = Shape { to_pitch: packed, ..chunk.shape };
-                    let out_of = Shape { from_pitch: packed, ..chunk.shape };
-                    let first = Leg { to: slot, shape: into, ..chunk };
-                    let second = Leg { from: slot, shape: out_of, ..chunk };
-                    emit(sequence, Target::Lane(fill), first, observer);
-                    emit(sequence, Target::Lane(drain), second, observer);
-                }
+                self.stage(sequence, ring, fill, &[(leg, drain)], observer)
             }
         }
+    }
+
+    /// Emits prepared copies. The same bytes enter a ring once, however many targets they have.
+    pub fn send_together<E: Executor>(&mut self, sequence: &mut Sequence<E>, legs: &[Leg]) {
+        let mut groups = Vec::<(RingId, Lane, Vec<(Leg, Lane)>)>::new();
+        for &leg in legs {
+            let Way::Staged { ring, fill, drain } = self.way_of(sequence, leg) else {
+                self.send(sequence, leg, None);
+                continue;
+            };
+            let is_twin = |other: Leg| (other.from, other.shape) == (leg.from, leg.shape);
+            match groups.iter_mut().find(|(other, _, all)| *other == ring && is_twin(all[0].0)) {
+                Some((.., twins)) => twins.push((leg, drain)),
+                None => groups.push((ring, fill, vec![(leg, drain)])),
+            }
+        }
+        for (ring, fill, twins) in groups {
+            self.stage(sequence, ring, fill, &twins, None);
+        }
+    }
+
+    /// Passes copies that differ only in their targets through a ring, each with its second lane.
+    fn stage<E: Executor>(
+        &mut self,
+        sequence: &mut Sequence<E>,
+        ring: RingId,
+        fill: Lane,
+        twins: &[(Leg, Lane)],
+        observer: Option<&Arc<dyn Observer>>,
+    ) {
+        let ring = self.rings[ring.index()].as_mut().expect("the copy was prepared");
+        let first = twins[0].0;
+        for chunk in first.chunks(first.chunk_bytes().min(ring.bytes)) {
+            let (slot, packed) = (ring.take(chunk.bytes()), chunk.shape.row_bytes);
+            let into = Leg { to: slot, shape: Shape { to_pitch: packed, ..chunk.shape }, ..chunk };
+            emit(sequence, Target::Lane(fill), into, observer);
+            for &(twin, drain) in twins {
+                let to = twin.to.offset(chunk.to.position() - first.to.position());
+                let out_of =
+                    Leg { from: slot, to, shape: Shape { from_pitch: packed, ..chunk.shape } };
+                emit(sequence, Target::Lane(drain), out_of, observer);
+            }
+        }
+    }
+
+    fn way_of<E: Executor>(&self, sequence: &Sequence<E>, leg: Leg) -> Way {
+        let (from, to) = (place(sequence, leg.from).space, place(sequence, leg.to).space);
+        self.way(from, to).expect("the copy was prepared")
     }
 
     fn path(&self, from: usize, to: usize) -> Result<Path, Need> {

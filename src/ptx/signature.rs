@@ -12,8 +12,10 @@ pub(crate) struct Outline {
     /// The number after `sm_`.
     pub target: u32,
     pub kernels: Vec<Signature>,
-    /// The `.global` and `.const` variables that it defines.
+    /// The `.global` variables that it defines.
     pub variables: Vec<String>,
+    /// The `.const` ones.
+    pub constants: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -45,15 +47,15 @@ impl Signature {
 pub(crate) fn outline(text: &str) -> Result<Outline> {
     let module = module::parse(text, Depth::Outline)?;
     let kernels = module.functions.iter().filter(|it| it.is_kernel && it.body.is_some());
-    let variables = module.variables.iter().filter(|it| {
-        matches!(it.space, StateSpace::Global | StateSpace::Constant)
-            && it.element.is_some()
-            && !it.external
-    });
+    let defined = |space| {
+        let all = module.variables.iter().filter(|it| it.element.is_some() && !it.external);
+        all.filter(|it| it.space == space).map(|it| it.name.into()).collect()
+    };
     Ok(Outline {
         version: module.version,
         target: module.target,
         kernels: kernels.map(Signature::of).collect(),
-        variables: variables.map(|variable| variable.name.into()).collect(),
+        variables: defined(StateSpace::Global),
+        constants: defined(StateSpace::Constant),
     })
 }

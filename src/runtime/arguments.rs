@@ -5,7 +5,7 @@ use smallvec::SmallVec;
 use super::view::{RawView, Uses};
 use super::{Device, Element, Kernel, View};
 use crate::error::{Error, Result};
-use crate::plan::{Grid, Work};
+use crate::plan::{Action, Grid};
 use crate::worker::{Launch, Task};
 
 /// One argument of a kernel, for lists whose length is known only at run time.
@@ -95,20 +95,15 @@ impl Device {
     fn submit_launch(&self, kernel: &Kernel, grid: Grid, arguments: &[Argument<'_>]) -> Result<()> {
         let mut uses = Uses::default();
         let launch = self.prepare_launch(kernel, grid, arguments, &mut uses).map_err(|error| {
-            Error::invalid(format!(
-                "cannot launch `{}` on device {}: {error}",
-                kernel.name(),
-                self.index
-            ))
+            let Error::Invalid { reason } = error else { return error };
+            let (name, device) = (kernel.name(), self.index);
+            Error::invalid(format!("cannot launch `{name}` on device {device}: {reason}"))
         })?;
         if grid.is_empty() {
-            return self.engine.submit([], |_| Ok(()));
+            return self.engine.plan([], |_| Ok(()));
         }
-        let mut launch = Some(launch);
-        self.engine.submit([self.index], |planner| {
-            let work = || Work::Task(Task::Launch(launch.take().expect("it is planned once")));
-            planner.run(self.index, &uses.0, work, None)
-        })
+        let step = uses.into_step(Action::Run(self.index));
+        self.engine.perform([self.index], step, Some(Task::Launch(launch)), None)
     }
 
     fn prepare_launch(
@@ -148,12 +143,13 @@ impl Device {
                 Kind::Value(value) => {
                     launch.arguments[parameter.offset..][..bytes].copy_from_slice(value)
                 }
-                Kind::View(view) if uses.add(&self.engine, view)? => {
+                Kind::View(view) if uses.add(self, view)? => {
                     launch.pointers.push(parameter.offset as u32);
                 }
                 Kind::View(_) => {}
             }
         }
+        kernel.tokens().declare(self, uses)?;
         Ok(launch)
     }
 }

@@ -8,9 +8,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use bytemuck::Pod;
 use parking_lot::Mutex;
 
+use super::view::Uses;
 use super::{Device, Engine, Pending, Runtime, View};
 use crate::error::{Error, Result};
-use crate::plan::{ALIGNMENT, Backing, Block, BlockId, Contents, Mode, Owner, Place, Space};
+use crate::plan::{
+    ALIGNMENT, Action, Backing, Block, BlockId, Contents, Mode, Owner, Place, Space,
+};
 
 /// What a buffer can hold: plain data. Derive [`bytemuck::Pod`] for a `#[repr(C)]` struct.
 pub trait Element: Pod + Send + Sync {}
@@ -37,10 +40,14 @@ pub(super) struct Storage {
     pub element_bytes: usize,
     pub label: Mutex<&'static str>,
     /// Set when its buffer has moved on to other memory.
-    pub is_superseded: AtomicBool,
+    is_superseded: AtomicBool,
 }
 
 impl Storage {
+    pub fn is_superseded(&self) -> bool {
+        self.is_superseded.load(Ordering::Relaxed)
+    }
+
     /// How messages refer to it.
     pub fn name(&self) -> String {
         match *self.label.lock() {
@@ -100,12 +107,20 @@ impl<T: Element> Buffer<T> {
         View::new(std::slice::from_ref(self), Mode::Overwrite)
     }
 
+    /// A view that kernels on several devices use in place and at once, with system-scope atomics
+    /// (`atomicAdd_system`). Launches that share a range do not wait for each other.
+    ///
+    /// Each device needs a direct route to the home, with native atomics. Otherwise the launch is
+    /// refused with [`Error::Unshareable`].
+    pub fn shared(&self) -> View<'_, T> {
+        View::new(std::slice::from_ref(self), Mode::Shared)
+    }
+
     /// Sets it to zeros. That costs nothing for the elements that are next overwritten.
     pub fn clear(&self) -> Result<()> {
-        self.storage.engine.submit([], |planner| {
-            self.storage.block.inspect(|&block| planner.clear(block));
-            Ok(())
-        })
+        let (engine, mut all) = (&self.storage.engine, Uses::default());
+        all.add_anywhere(engine, self.overwrite().raw)?;
+        engine.perform([], all.into_step(Action::Clear), None, None)
     }
 
     /// Copies it to the host.
@@ -129,12 +144,13 @@ impl<T: Element> Buffer<T> {
             return Ok(());
         }
         let engine = &self.storage.engine;
+        engine.refuse_to_record()?;
         let new = match home {
             Some(device) => device.zeros(len)?,
             None => Buffer::on_host(engine, HostMemory::zeroed(len)?)?,
         };
         let kept = ..len.min(self.len());
-        engine.copy(self.read().slice(kept), new.overwrite().slice(kept))?;
+        engine.copy(self.read().slice(kept), [new.overwrite().slice(kept)])?;
         *self = new.named(self.supersede());
         Ok(())
     }
@@ -161,7 +177,7 @@ impl<T: Element> Buffer<T> {
         let element_bytes = size_of::<T>();
         let contents = Contents { label: "", element_bytes: element_bytes as u32 };
         let block = match (len as u64).saturating_mul(element_bytes as u64) {
-            0 => engine.submit([], |_| Ok(None))?,
+            0 => engine.plan([], |_| Ok(None))?,
             bytes => Some(make(bytes, contents)?),
         };
         let storage = Storage {
@@ -188,9 +204,8 @@ impl<T: Element> Buffer<T> {
         Buffer::new(engine, device, len, |bytes, contents| {
             let (place, backing) = (Place { space, address }, Backing::Owned(owner));
             let block = Block { place, bytes, backing, contents };
-            engine.submit([device.map_or(0, Device::index)], |planner| {
-                Ok(planner.adopt(block.clone()))
-            })
+            engine
+                .plan([device.map_or(0, Device::index)], |planner| Ok(planner.adopt(block.clone())))
         })
     }
 
@@ -213,9 +228,13 @@ impl Device {
     /// If the device's pool must grow, this waits for the driver, so running out of memory is an
     /// error here and not later.
     pub fn zeros<T: Element>(&self, len: usize) -> Result<Buffer<T>> {
-        Buffer::new(&self.engine, Some(self), len, |bytes, contents| {
-            self.engine.submit([], |planner| planner.create(self.index, bytes, contents))
-        })
+        let buffer = Buffer::new(&self.engine, Some(self), len, |bytes, contents| {
+            self.engine.plan([], |planner| planner.create(self.index, bytes, contents))
+        })?;
+        if self.engine.is_recorded() {
+            buffer.clear()?;
+        }
+        Ok(buffer)
     }
 
     /// A buffer on this device with these elements. Returns when they have left `elements`.

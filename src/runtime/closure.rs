@@ -10,7 +10,7 @@ use super::view::Uses;
 use super::{Device, Element, Pending, View};
 use crate::driver::Stream;
 use crate::error::{Error, Result};
-use crate::plan::{Access, Work};
+use crate::plan::{Access, Action};
 use crate::worker::{Locals, Task, catch_panic};
 
 /// Where a closure given to [`Device::run`] is running. The device's context is current.
@@ -19,10 +19,25 @@ pub struct Scope {
     device: usize,
     /// `None` on a simulated device.
     stream: Option<Stream>,
+    #[cfg(feature = "cuda")]
+    typed: Option<std::mem::ManuallyDrop<cust::stream::Stream>>,
     on_this_thread: PhantomData<*const ()>,
 }
 
 impl Scope {
+    fn new(device: usize, stream: Option<Stream>) -> Scope {
+        Scope {
+            device,
+            stream,
+            // SAFETY: in `cust` 0.3 a stream is its raw handle and nothing else. It is never dropped.
+            #[cfg(feature = "cuda")]
+            typed: stream.map(|stream| unsafe {
+                std::mem::transmute::<cust::sys::CUstream, std::mem::ManuallyDrop<_>>(stream.0 as _)
+            }),
+            on_this_thread: PhantomData,
+        }
+    }
+
     /// The index of the device.
     pub fn device(&self) -> usize {
         self.device
@@ -33,6 +48,12 @@ impl Scope {
     pub fn raw_stream(&self) -> Result<*mut c_void> {
         let stream = self.stream.ok_or_else(no_stream)?;
         Ok(std::ptr::with_exposed_provenance_mut(stream.0 as usize))
+    }
+
+    /// [`Scope::raw_stream`] for `cust`.
+    #[cfg(feature = "cuda")]
+    pub fn stream(&self) -> Result<&cust::stream::Stream> {
+        self.typed.as_deref().ok_or_else(no_stream)
     }
 }
 
@@ -57,6 +78,15 @@ impl<T> DeviceSlice<T> {
     /// The same as a pointer, for foreign functions. The host must not read it.
     pub fn as_ptr(&self) -> *mut T {
         std::ptr::without_provenance_mut(self.address as usize)
+    }
+
+    /// The same for `cust`.
+    #[cfg(feature = "cuda")]
+    pub fn as_device_ptr(&self) -> cust::memory::DevicePointer<T>
+    where
+        T: cust::memory::DeviceCopy,
+    {
+        cust::memory::DevicePointer::from_raw(self.address)
     }
 
     /// How many elements it has.
@@ -89,7 +119,8 @@ pub struct Declared<'a> {
 pub struct Resolving<'a> {
     /// One for each view that has bytes, in the order of declaration.
     pub(super) accesses: slice::Iter<'a, Access>,
-    pub(super) locals: &'a Locals,
+    /// `None` on any thread but the worker's.
+    pub(super) locals: Option<&'a Locals>,
 }
 
 pub(super) type Resolver<R> = Box<dyn FnOnce(&mut Resolving<'_>) -> Result<R> + Send>;
@@ -98,7 +129,7 @@ impl<T: Element> Views for View<'_, T> {
     type Resolved = DeviceSlice<T>;
 
     fn declare(&self, declared: &mut Declared<'_>) -> Result<Resolver<DeviceSlice<T>>> {
-        let (has_bytes, len) = (declared.uses.add(&declared.device.engine, self.raw)?, self.len());
+        let (has_bytes, len) = (declared.uses.add(declared.device, self.raw)?, self.len());
         Ok(Box::new(move |from| {
             let access = has_bytes.then(|| from.accesses.next()).flatten();
             let address = access.map_or(0, |access| access.place.address);
@@ -155,22 +186,20 @@ impl Device {
         let resolve = views.declare(&mut declared)?;
         let (device, is_real) = (self.index, !self.engine.crew.topology.is_simulated());
         let (sender, value) = oneshot::channel();
-        let mut task = Some(Task::closure("closure", move |worker, stream, accesses| {
-            let scope =
-                Scope { device, stream: is_real.then_some(stream), on_this_thread: PhantomData };
+        let task = Some(Task::closure("closure", None, move |worker, stream, accesses| {
+            let scope = Scope::new(device, is_real.then_some(stream));
             let locals = &worker.locals;
             catch_panic(device, || {
-                let resolved = resolve(&mut Resolving { accesses: accesses.iter(), locals })?;
+                let resolved =
+                    resolve(&mut Resolving { accesses: accesses.iter(), locals: Some(locals) })?;
                 _ = sender.send(closure(&scope, resolved, locals)?);
                 Ok(())
             })
         }));
-        let (observer, pending) =
-            Completion::new(move || value.try_recv().map_err(|_| Error::Closed));
-        self.engine.submit([device], |planner| {
-            let work = || Work::Task(task.take().expect("it is planned once"));
-            planner.run(device, &declared.uses.0, work, Some(&observer))
-        })?;
+        let never_ran = |_| Error::invalid("the closure was recorded in a step that failed");
+        let (observer, pending) = Completion::of(move || value.try_recv().map_err(never_ran));
+        let step = declared.uses.into_step(Action::Run(device));
+        self.engine.perform([device], step, task, Some(&observer))?;
         Ok(pending)
     }
 }

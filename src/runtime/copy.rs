@@ -1,13 +1,16 @@
 //! Copies between views, and between views and the caller's memory.
 
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
 use super::buffer::HostMemory;
-use super::engine::refuse_on_worker;
+use super::engine::refuse_to_wait;
 use super::pending::{Completion, observe};
 use super::view::Uses;
 use super::{Device, Element, Engine, Pending, Runtime, View};
 use crate::error::{Error, Result};
-use crate::plan::{Observer, Shape};
-use std::sync::Arc;
+use crate::plan::{Action, Mode, Observer, Shape};
 
 /// The rows of a pitched copy, in elements.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,7 +28,7 @@ pub struct Rows {
 impl Runtime {
     /// Copies a view to another of the same length, by the best route between their homes.
     pub fn copy<T: Element>(&self, from: View<'_, T>, to: View<'_, T>) -> Result<()> {
-        self.engine.copy(from, to)
+        self.engine.copy(from, [to])
     }
 
     /// Copies rows that start at the first element of either view, such as a slice through a
@@ -54,42 +57,52 @@ impl Runtime {
             from_pitch: bytes(if count > 1 { from_pitch } else { 0 }),
             to_pitch: bytes(if count > 1 { to_pitch } else { 0 }),
         };
-        let ends = self.engine.ends(from, to)?;
+        let ends = self.engine.ends(from, &[to])?;
         if ends.0.iter().any(|end| end.pieces.len() > 1) {
             return Err(Error::invalid("the rows of a copy must lie in one shard at either end"));
         }
-        self.engine.submit(
-            from.raw.devices().chain(to.raw.devices()),
-            |planner| match &ends.0[..] {
-                [from, to] => planner.copy_rows(&from.pieces[0], &to.pieces[0], shape),
-                _ => Ok(()),
-            },
-        )
+        let devices = from.raw.devices().chain(to.raw.devices());
+        self.engine.perform(devices, ends.into_step(Action::CopyRows(shape)), None, None)
     }
 }
 
 impl Device {
+    /// Copies a view to several others, of which none need be on this device. Bytes that are staged
+    /// leave their source once, however many targets they have.
+    pub fn copy_to_all<'a, T: Element>(
+        &self,
+        from: View<'_, T>,
+        targets: impl IntoIterator<Item = View<'a, T>>,
+    ) -> Result<()> {
+        self.engine.copy(from, targets)
+    }
+
     /// The same as [`Runtime::copy`]: neither view need be on this device.
     pub fn copy<T: Element>(&self, from: View<'_, T>, to: View<'_, T>) -> Result<()> {
-        self.engine.copy(from, to)
+        self.engine.copy(from, [to])
     }
 }
 
 impl Engine {
-    pub fn copy<T: Element>(&self, from: View<'_, T>, to: View<'_, T>) -> Result<()> {
-        let ends = self.ends(from, to)?;
-        same_length(from.len(), to.len())?;
-        self.submit(from.raw.devices().chain(to.raw.devices()), |planner| match &ends.0[..] {
-            [from, to] => planner.copy(&from.pieces, &to.pieces),
-            _ => Ok(()),
-        })
+    pub fn copy<'a, T: Element>(
+        &self,
+        from: View<'_, T>,
+        targets: impl IntoIterator<Item = View<'a, T>>,
+    ) -> Result<()> {
+        let targets: SmallVec<[_; 1]> = targets.into_iter().collect();
+        let ends = self.ends(from, &targets)?;
+        targets.iter().try_for_each(|to| same_length(from.len(), to.len()))?;
+        let devices = from.raw.devices().chain(targets.iter().flat_map(|to| to.raw.devices()));
+        self.perform(devices, ends.into_step(Action::Copy), None, None)
     }
 
-    /// The source and the target of a copy, or nothing if they are empty.
-    fn ends<T: Element>(&self, from: View<'_, T>, to: View<'_, T>) -> Result<Uses> {
+    /// The source and the targets of a copy, or nothing if they are empty.
+    fn ends<T: Element>(&self, from: View<'_, T>, targets: &[View<'_, T>]) -> Result<Uses> {
         let mut ends = Uses::default();
-        ends.add(self, from.as_source()?.raw)?;
-        ends.add(self, to.as_target()?.raw)?;
+        ends.add_anywhere(self, from.as_source()?.raw)?;
+        for to in targets {
+            ends.add_anywhere(self, to.as_target()?.raw)?;
+        }
         Ok(ends)
     }
 }
@@ -105,7 +118,7 @@ impl<T: Element> View<'_, T> {
     pub fn upload_vec(self, elements: Vec<T>) -> Result<()> {
         let (len, memory) = (elements.len(), HostMemory::new(elements));
         let address = memory.address();
-        let (observer, _) = Completion::new(move || Ok(drop(memory)));
+        let (observer, _) = Completion::of(move || Ok(memory));
         self.upload_from(address, len, &observer)
     }
 
@@ -122,7 +135,7 @@ impl<T: Element> View<'_, T> {
                     |observer| self.download_to(address, self.len(), observer),
                 )
             }
-            Err(error) => observe(Vec::new, |_| Err(error)),
+            Err(error) => Pending::failed(error),
         }
     }
 
@@ -141,7 +154,10 @@ impl<T: Element> View<'_, T> {
             || (),
             |observer| {
                 let pieces = self.raw.lower(engine)?.pieces;
-                engine.submit(self.raw.devices(), |planner| Ok(planner.inspect(&pieces, observer)))
+                engine.submit(self.raw.devices(), |planner| {
+                    planner.inspect(&pieces, observer);
+                    Ok(())
+                })
             },
         )
     }
@@ -160,21 +176,23 @@ impl<T: Element> View<'_, T> {
         engine.submit(self.raw.devices(), |planner| planner.download(&pieces, address, observer))
     }
 
-    fn as_source(self) -> Result<Self> {
-        let reason = "the source of a copy must be a `read` or `write` view";
-        self.mode().reads().then_some(self).ok_or_else(|| Error::invalid(reason))
+    pub(super) fn as_source(mut self) -> Result<Self> {
+        match std::mem::replace(&mut self.raw.mode, Mode::Read) {
+            Mode::Read | Mode::Write => Ok(self),
+            _ => Err(Error::invalid("the source of a copy must be a `read` or `write` view")),
+        }
     }
 
     fn as_target(self) -> Result<Self> {
         let reason = "the target of a copy must be a `write` or `overwrite` view";
-        self.mode().writes().then_some(self).ok_or_else(|| Error::invalid(reason))
+        self.mode().is_exclusive().then_some(self).ok_or_else(|| Error::invalid(reason))
     }
 }
 
 /// Returns only when no operation that `submit` planned can touch the caller's memory.
 fn borrow_until_copied(submit: impl FnOnce(&Arc<dyn Observer>) -> Result<()>) -> Result<()> {
     // The wait must not be refused once something has been planned.
-    refuse_on_worker()?;
+    refuse_to_wait()?;
     observe(|| (), submit).wait()
 }
 

@@ -4,8 +4,8 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::{Engine, Pending};
-use crate::error::Result;
-use crate::topology::DeviceInfo;
+use crate::error::{Error, Result};
+use crate::topology::{DeviceInfo, Reason, Topology};
 
 /// A cheap handle to one device's worker.
 #[derive(Clone)]
@@ -15,6 +15,11 @@ pub struct Device {
 }
 
 impl Device {
+    pub(super) fn all_of(engine: &Arc<Engine>) -> Vec<Device> {
+        let indices = 0..engine.crew.topology.devices.len();
+        indices.map(|index| Device { engine: engine.clone(), index }).collect()
+    }
+
     /// Its position in [`Runtime::devices`](super::Runtime::devices).
     pub fn index(&self) -> usize {
         self.index
@@ -23,6 +28,19 @@ impl Device {
     /// Its name, size and identity.
     pub fn info(&self) -> &DeviceInfo {
         &self.engine.crew.topology.devices[self.index]
+    }
+
+    /// What joins the devices of its runtime.
+    pub fn topology(&self) -> &Topology {
+        &self.engine.crew.topology
+    }
+
+    /// As [`Runtime::route`](super::Runtime::route), from this device to another of its runtime.
+    pub fn route_to(&self, other: &Device) -> Result<Reason> {
+        if !Arc::ptr_eq(&self.engine, &other.engine) {
+            return Err(Error::invalid("the devices belong to different runtimes"));
+        }
+        self.engine.route(self.index, other.index)
     }
 
     /// Resolves when this device has ended all that it has been given so far. Gives a failure of

@@ -4,14 +4,15 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
 
 use super::pending::observe;
 use super::supply::Supplier;
-use super::{Options, Pending};
+use super::{Module, Options, Pending, replay};
 use crate::error::{Error, Result};
-use crate::plan::{self, Need};
+use crate::plan::{self, Need, Observer, Step, Work};
 use crate::topology::Reason;
-use crate::worker::{self, Crew, Dispatcher, Threads};
+use crate::worker::{self, Crew, Dispatcher, Task, Threads};
 
 pub(super) type Planner = plan::Planner<Dispatcher>;
 
@@ -22,21 +23,62 @@ pub(super) struct Engine {
     planner: Mutex<Option<Planner>>,
     /// Held, before the planner's lock, by the one submitter that is waiting for a need to be met.
     supplier: Mutex<Supplier>,
+    /// What `load_once` has loaded, by the text's address and length. They refer back to this, so
+    /// closing empties it.
+    pub modules: Mutex<FxHashMap<(usize, usize), Module>>,
 }
 
 impl Engine {
     pub fn new(crew: Arc<Crew>, options: Options) -> Engine {
         let planner = Planner::new(crew.topology.devices.len(), Dispatcher(crew.clone()));
         let supplier = Supplier::new(crew.clone(), options);
-        Engine { crew, planner: Mutex::new(Some(planner)), supplier: Mutex::new(supplier) }
+        let (planner, supplier) = (Mutex::new(Some(planner)), Mutex::new(supplier));
+        Engine { crew, planner, supplier, modules: Mutex::default() }
     }
 
     pub fn with_planner<R>(&self, action: impl FnOnce(&mut Planner) -> R) -> Result<R> {
         self.planner.lock().as_mut().map(action).ok_or(Error::Closed)
     }
 
-    /// Waits for room in the queues of `devices`, and then runs `plan` until it needs nothing.
+    /// Submits a step, or records it. `task` and `observer` are for a step that runs work.
+    pub fn perform(
+        &self,
+        devices: impl IntoIterator<Item = usize>,
+        step: Step,
+        mut task: Option<Task>,
+        observer: Option<&Arc<dyn Observer>>,
+    ) -> Result<()> {
+        if self.is_recorded() {
+            self.record(step, task, observer);
+            return Ok(());
+        }
+        self.plan(devices, |planner| {
+            planner.perform(&step, || task.take().map_or(Work::Nothing, Work::Task), observer)
+        })
+    }
+
+    /// As [`Engine::plan`], for work that cannot be recorded.
     pub fn submit<R>(
+        &self,
+        devices: impl IntoIterator<Item = usize>,
+        plan: impl FnMut(&mut Planner) -> Result<R, Need>,
+    ) -> Result<R> {
+        self.refuse_to_record()?;
+        self.plan(devices, plan)
+    }
+
+    pub fn refuse_to_record(&self) -> Result<()> {
+        if self.is_recorded() {
+            return Err(Error::invalid(
+                "this cannot be done while a step is being recorded: \
+                 only launches, copies between views, clears and closures can be replayed",
+            ));
+        }
+        Ok(())
+    }
+
+    /// Waits for room in the queues of `devices`, and then runs `plan` until it needs nothing.
+    pub fn plan<R>(
         &self,
         devices: impl IntoIterator<Item = usize>,
         mut plan: impl FnMut(&mut Planner) -> Result<R, Need>,
@@ -61,9 +103,9 @@ impl Engine {
         observe(
             || (),
             |observer| {
-                refuse_on_worker()?;
-                self.with_planner(|planner| {
-                    devices.clone().for_each(|d| planner.report(d, observer))
+                self.submit([], |planner| {
+                    devices.clone().for_each(|device| planner.report(device, observer));
+                    Ok(())
                 })?;
                 devices.filter_map(|device| self.crew.loss(device)).for_each(|e| observer.fail(e));
                 Ok(())
@@ -76,6 +118,7 @@ impl Engine {
             let _no_probe_in_flight = self.supplier.lock();
             self.planner.lock().take()
         };
+        self.modules.lock().clear();
         drop(threads);
         drop(planner);
     }
@@ -90,4 +133,13 @@ pub(super) fn refuse_on_worker() -> Result<()> {
         ));
     }
     Ok(())
+}
+
+pub(super) fn refuse_to_wait() -> Result<()> {
+    if replay::is_recording() {
+        return Err(Error::invalid(
+            "cannot wait or record while a step is being recorded: its work has not been submitted",
+        ));
+    }
+    refuse_on_worker()
 }

@@ -1,14 +1,18 @@
 //! Modules and their kernels, loaded on every device.
 
+use std::collections::hash_map::Entry;
 use std::fmt;
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::engine::refuse_on_worker;
+use super::variable::Tokens;
 use super::{Device, Engine, Runtime};
 use crate::driver::{self, Image, LoadedKernel};
 use crate::error::{Error, Result};
-use crate::plan::Grid;
-use crate::ptx::Parameter;
+use crate::nvrtc;
+use crate::plan::{Grid, Owner};
+use crate::ptx::{self, Parameter};
 use crate::worker::{Crew, Routine};
 
 /// The limits of every GPU since Kepler, along x, y and z.
@@ -25,6 +29,7 @@ struct Loaded {
     handles: Arc<Handles>,
     /// For each device.
     kernels: Vec<Vec<LoadedKernel>>,
+    tokens: Tokens,
     prints: bool,
 }
 
@@ -58,6 +63,30 @@ impl Runtime {
     pub fn load_binary(&self, image: &[u8]) -> Result<Module> {
         Module::load(&self.engine, Code::Binary(image.into()))
     }
+
+    /// Compiles CUDA C++ with NVRTC, and loads the result on every device, simulated ones too.
+    /// `options` are NVRTC's, such as `-DWIDTH=4` or `-I/usr/local/cuda/include`.
+    ///
+    /// NVRTC is looked for under `CUDA_PATH`, on the library path and in `/usr/local/cuda`.
+    pub fn load_source(&self, source: &str, options: &[&str]) -> Result<Module> {
+        let oldest = self.topology().devices.iter().map(|device| device.compute_capability).min();
+        self.load_ptx(&nvrtc::compile(source, options, oldest.unwrap_or_default())?)
+    }
+}
+
+impl Device {
+    /// As [`Runtime::load_ptx`], for a library's own kernels: the first call with this text loads
+    /// it on every device, and the module stays until the runtime closes.
+    pub fn load_once(&self, ptx: &'static str) -> Result<Module> {
+        refuse_on_worker()?;
+        let mut modules = self.engine.modules.lock();
+        Ok(match modules.entry((ptx.as_ptr().addr(), ptx.len())) {
+            Entry::Occupied(loaded) => loaded.get().clone(),
+            Entry::Vacant(slot) => {
+                slot.insert(Module::load(&self.engine, Code::Ptx(ptx.into()))?).clone()
+            }
+        })
+    }
 }
 
 impl Module {
@@ -79,7 +108,7 @@ impl Module {
             name: name.into(),
             functions: functions.collect(),
             prints: self.0.prints,
-            _module: self.0.handles.clone(),
+            module: self.owner(),
         };
         Ok(Kernel { module: self.clone(), routine: Arc::new(routine), positions: positions.into() })
     }
@@ -89,8 +118,27 @@ impl Module {
         self.0.kernels[0].iter().map(|kernel| &*kernel.signature.name)
     }
 
-    fn load(engine: &Arc<Engine>, code: Code) -> Result<Module> {
+    pub(super) fn owner(&self) -> Owner {
+        self.0.handles.clone()
+    }
+
+    pub(super) fn tokens(&self) -> &Tokens {
+        &self.0.tokens
+    }
+
+    /// Where a variable lies on each device.
+    pub(super) fn find_variable(&self, name: &str) -> Result<Option<Vec<Range<u64>>>> {
         refuse_on_worker()?;
+        let Handles { crew, modules } = &*self.0.handles;
+        let find = |&(device, module): &(usize, driver::Module)| {
+            let name = name.to_owned();
+            crew.call(device, move |worker| worker.context.variable(module, &name)).wait()
+        };
+        modules.iter().map(find).collect()
+    }
+
+    fn load(engine: &Arc<Engine>, code: Code) -> Result<Module> {
+        engine.plan([], |_| Ok(()))?;
         // A fatbin may be compressed, so there is no telling what it calls.
         let prints = !matches!(&code, Code::Ptx(text) if !text.contains("vprintf"));
         let (code, crew) = (Arc::new(code), &engine.crew);
@@ -113,8 +161,10 @@ impl Module {
             })
             .collect();
         let kernels = kernels.into_iter().collect::<Result<_>>()?;
+        let outline = if let Code::Ptx(text) = &*code { Some(ptx::outline(text)?) } else { None };
+        let tokens = Tokens::new(&Device::all_of(engine), outline)?;
         let handles = Arc::new(handles);
-        Ok(Module(Arc::new(Loaded { engine: engine.clone(), handles, kernels, prints })))
+        Ok(Module(Arc::new(Loaded { engine: engine.clone(), handles, kernels, tokens, prints })))
     }
 }
 
@@ -141,6 +191,10 @@ impl Kernel {
 
     pub(super) fn routine(&self) -> Arc<Routine> {
         self.routine.clone()
+    }
+
+    pub(super) fn tokens(&self) -> &Tokens {
+        self.module.tokens()
     }
 
     pub(super) fn parameters(&self) -> &[Parameter] {

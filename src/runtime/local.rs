@@ -8,8 +8,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use super::closure::{Declared, Resolver};
 use super::{Buffer, Device, Scope, Views};
 use crate::error::{Error, Result};
-use crate::plan::{Observer, Work};
-use crate::worker::{Crew, Locals, catch_panic};
+use crate::plan::{Action, Observer, Step, Work};
+use crate::worker::{Crew, Locals, drop_safely};
 
 /// A value that is made, used and dropped on one device's thread, such as a cuFFT plan. It need
 /// not be `Send`; this handle is.
@@ -33,6 +33,7 @@ impl Device {
         make: impl FnOnce(&Scope) -> anyhow::Result<T> + Send + 'static,
     ) -> Result<Local<T>> {
         static KEYS: AtomicU64 = AtomicU64::new(0);
+        self.engine.refuse_to_record()?;
         let key = KEYS.fetch_add(1, Ordering::Relaxed);
         let token = self.zeros(1)?.named("a worker's value");
         self.run_with_locals(token.overwrite(), move |scope, _, locals| {
@@ -57,10 +58,12 @@ impl<T: 'static> Views for &Local<T> {
         let (token, key) = (self.token.write().declare(declared)?, self.key);
         Ok(Box::new(move |from| {
             token(from)?;
-            let value = from.locals.borrow_mut().remove(&key).and_then(|any| any.downcast().ok());
+            let locals = from.locals.cloned();
+            let locals = locals.ok_or_else(|| Error::invalid("a worker's value cannot be lent"))?;
+            let value = locals.borrow_mut().remove(&key).and_then(|any| any.downcast().ok());
             let value =
                 value.ok_or_else(|| Error::invalid("an earlier closure has kept the value"))?;
-            Ok(LocalMut { value: Some(value), key, locals: from.locals.clone() })
+            Ok(LocalMut { value: Some(value), key, locals })
         }))
     }
 }
@@ -69,12 +72,14 @@ impl<T> Drop for Local<T> {
     fn drop(&mut self) {
         let (engine, device) = (&self.device.engine, self.device.index);
         let Ok(token) = self.token.overwrite().raw.lower(engine) else { return };
+        let step = Step { action: Action::Run(device), uses: smallvec::smallvec![token] };
+        self.token.supersede();
         // A view at home needs nothing, and a drop does not wait for room. If the runtime is
         // closed, the worker drops the value as it ends.
         _ = engine.with_planner(|planner| {
             let removal: Arc<dyn Observer> =
                 Arc::new(Removal { crew: engine.crew.clone(), device, key: self.key });
-            planner.run(device, &[token], || Work::Nothing, Some(&removal))
+            planner.perform(&step, || Work::Nothing, Some(&removal))
         });
     }
 }
@@ -95,7 +100,8 @@ impl Drop for Removal {
         let key = self.key;
         self.crew.call(self.device, move |worker| {
             let value = worker.locals.borrow_mut().remove(&key);
-            catch_panic(worker.device, || Ok(drop(value)))
+            drop_safely(value);
+            Ok(())
         });
     }
 }

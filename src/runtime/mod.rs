@@ -6,13 +6,16 @@ mod closure;
 mod copy;
 mod device;
 mod engine;
+mod interop;
 mod kernel;
 mod local;
 mod options;
 mod pending;
+mod replay;
 mod sharded;
 mod split;
 mod supply;
+mod variable;
 mod view;
 
 use std::fmt;
@@ -20,6 +23,7 @@ use std::sync::Arc;
 
 pub use arguments::{Argument, Arguments, AsArgument};
 pub use buffer::{Buffer, Element};
+use closure::Declared;
 pub use closure::{DeviceSlice, Scope, Views};
 pub use copy::Rows;
 pub use device::Device;
@@ -28,8 +32,10 @@ pub use kernel::{Kernel, Module};
 pub use local::{Local, LocalMut};
 pub use options::Options;
 pub use pending::{Pending, PendingFuture};
+pub use replay::Replay;
 pub use sharded::{Shard, Sharded};
 pub use split::Split;
+pub use variable::Variable;
 pub use view::View;
 
 use crate::error::{Error, Result};

@@ -83,9 +83,8 @@ impl Options {
     fn start(self, driver: Arc<dyn Driver>, fallback: Option<String>) -> Result<Runtime> {
         driver.topology().check()?;
         let (crew, threads) = Crew::start(driver, self.trace)?;
-        let count = crew.topology.devices.len();
         let engine = Arc::new(Engine::new(crew, self));
-        let devices = (0..count).map(|index| Device { engine: engine.clone(), index }).collect();
+        let devices = Device::all_of(&engine);
         Ok(Runtime { engine, devices, threads: Some(threads), fallback })
     }
 }

@@ -9,10 +9,10 @@ use std::time::Duration;
 use oneshot::{RecvTimeoutError, TryRecvError};
 use parking_lot::Mutex;
 
-use super::engine::refuse_on_worker;
+use super::engine::refuse_to_wait;
 use crate::error::{Error, Result};
 use crate::plan::Observer;
-use crate::worker::spin_until;
+use crate::worker::{is_worker_thread, spin_until};
 
 /// A result to come. Wait for it, poll it, or `.await` it on any executor.
 ///
@@ -22,13 +22,13 @@ pub struct Pending<T>(oneshot::Receiver<Result<T>>);
 impl<T> Pending<T> {
     /// Blocks until the result is there.
     pub fn wait(self) -> Result<T> {
-        self.prepare_to_block()?;
-        self.0.recv().unwrap_or_else(|_| Err(taken()))
+        self.may_wait()?;
+        self.block()
     }
 
     /// Blocks for at most `limit`. After [`Error::Timeout`] it can be called again.
     pub fn wait_timeout(&mut self, limit: Duration) -> Result<T> {
-        self.prepare_to_block()?;
+        self.may_wait()?;
         self.0.recv_timeout(limit).unwrap_or_else(|error| match error {
             RecvTimeoutError::Timeout => Err(Error::Timeout),
             RecvTimeoutError::Disconnected => Err(taken()),
@@ -44,12 +44,21 @@ impl<T> Pending<T> {
         }
     }
 
-    fn prepare_to_block(&self) -> Result<()> {
-        if !self.0.has_message() {
-            refuse_on_worker()?;
-            spin_until(|| self.0.has_message());
-        }
-        Ok(())
+    /// The runtime's own wait, which a recording does not forbid.
+    pub(super) fn block(self) -> Result<T> {
+        spin_until(|| self.0.has_message());
+        self.0.recv().unwrap_or_else(|_| Err(taken()))
+    }
+
+    pub(super) fn failed(error: Error) -> Pending<T> {
+        let (sender, receiver) = oneshot::channel();
+        _ = sender.send(Err(error));
+        Pending(receiver)
+    }
+
+    /// A closure on a worker may take a result that is there.
+    fn may_wait(&self) -> Result<()> {
+        if self.0.has_message() && is_worker_thread() { Ok(()) } else { refuse_to_wait() }
     }
 }
 
@@ -97,7 +106,7 @@ struct State<T, F> {
 
 impl<T: Send + 'static, F: FnOnce() -> Result<T> + Send + 'static> Completion<T, F> {
     /// `finish` makes the result if no operation fails. What it owns lives until all have ended.
-    pub fn new(finish: F) -> (Arc<dyn Observer>, Pending<T>) {
+    pub fn of(finish: F) -> (Arc<dyn Observer>, Pending<T>) {
         let (sender, receiver) = oneshot::channel();
         let state = Mutex::new(Some(State { failure: None, finish, sender }));
         (Arc::new(Completion { state }), Pending(receiver))
@@ -109,7 +118,7 @@ pub(super) fn observe<T: Send + 'static>(
     finish: impl FnOnce() -> T + Send + 'static,
     submit: impl FnOnce(&Arc<dyn Observer>) -> Result<()>,
 ) -> Pending<T> {
-    let (observer, pending) = Completion::new(|| Ok(finish()));
+    let (observer, pending) = Completion::of(|| Ok(finish()));
     if let Err(error) = submit(&observer) {
         observer.fail(&error);
     }

@@ -130,6 +130,7 @@ impl<T: Element> Sharded<T> {
     /// memory runs out, it is left as it was.
     pub fn resize(&mut self, split: &Split, len: usize) -> Result<()> {
         let devices: Vec<Device> = self.iter().map(|shard| shard.device().clone()).collect();
+        devices[0].engine.refuse_to_record()?;
         let (new, kept) = (Sharded::zeros(&devices, split, len)?, ..len.min(self.len()));
         devices[0].copy(self.read().slice(kept), new.overwrite().slice(kept))?;
         let labels = self.shards.iter().map(Buffer::supersede);

@@ -162,7 +162,7 @@ fn wait_for_released_memory(engine: &Engine, device: usize) -> Result<()> {
         |observer| engine.with_planner(|planner| planner.watch_released(device, observer)),
     );
     // Memory is as idle after a failure as after a success.
-    match idle.wait() {
+    match idle.block() {
         Err(Error::Closed) => Err(Error::Closed),
         _ => Ok(()),
     }

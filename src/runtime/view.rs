@@ -8,9 +8,10 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::buffer::Storage;
-use super::{Buffer, Element, Engine};
+use super::{Buffer, Device, Element, Engine};
 use crate::error::{Error, Result};
-use crate::plan::{Mode, Piece, Use};
+use crate::plan::{Action, Mode, Piece, Step, Use};
+use crate::topology::Route;
 
 /// A range of a [`Buffer`] or a [`Sharded`](super::Sharded), and what work may do with it.
 ///
@@ -123,6 +124,25 @@ impl<'a> RawView<'a> {
         Ok(Use { pieces, mode: self.mode })
     }
 
+    /// Says why kernels on `device` cannot use it in place.
+    fn check_shared(&self, device: &Device) -> Result<()> {
+        let mut homes = self.parts().map(|(storage, _)| storage.device.as_ref());
+        let obstacle = match (homes.next(), homes.next()) {
+            (Some(_), Some(_)) => "it lies in several shards".into(),
+            (Some(None), _) => "its home is the host".into(),
+            (Some(Some(home)), _) if home != device => {
+                let link = device.engine.crew.topology.link(device.index, home.index);
+                match device.engine.route(device.index, home.index)? {
+                    reason if reason.route() == Route::Staged => reason.to_string(),
+                    _ if !link.native_atomics => "the link has no native atomics".into(),
+                    _ => return Ok(()),
+                }
+            }
+            _ => return Ok(()),
+        };
+        Err(Error::Unshareable { device: device.index, name: self.name(), obstacle })
+    }
+
     /// The elements that it has in each buffer.
     fn parts(&self) -> impl Iterator<Item = (&'a Arc<Storage>, Range<usize>)> + use<'a> {
         let (start, end) = (self.start, self.end);
@@ -141,8 +161,17 @@ impl<'a> RawView<'a> {
 pub(super) struct Uses(pub SmallVec<[Use; 4]>);
 
 impl Uses {
-    /// Returns whether the view has any bytes.
-    pub fn add(&mut self, engine: &Engine, view: RawView<'_>) -> Result<bool> {
+    /// Adds a view for work on `device`. Returns whether it has any bytes.
+    pub fn add(&mut self, device: &Device, view: RawView<'_>) -> Result<bool> {
+        let has_bytes = self.add_anywhere(&device.engine, view)?;
+        if view.mode == Mode::Shared {
+            view.check_shared(device)?;
+        }
+        Ok(has_bytes)
+    }
+
+    /// The same for a step that runs no kernel.
+    pub fn add_anywhere(&mut self, engine: &Engine, view: RawView<'_>) -> Result<bool> {
         let new = view.lower(engine)?;
         if self.0.iter().any(|earlier| earlier.conflicts_with(&new)) {
             return Err(Error::invalid(format!(
@@ -152,8 +181,13 @@ impl Uses {
         }
         let has_bytes = !new.pieces.is_empty();
         if has_bytes {
+            engine.keep_for_replay(view.parts().map(|(storage, _)| storage));
             self.0.push(new);
         }
         Ok(has_bytes)
+    }
+
+    pub fn into_step(self, action: Action) -> Step {
+        Step { action, uses: self.0 }
     }
 }

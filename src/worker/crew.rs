@@ -18,7 +18,7 @@ use super::traffic::{Meter, Traffic};
 use super::{Operation, Task, Workspace};
 use crate::driver::Driver;
 use crate::error::{Error, Result};
-use crate::plan::{Executor, Fence, Lane};
+use crate::plan::{Claim, Executor, Fence, Lane};
 use crate::topology::Topology;
 use crate::trace::Trace;
 
@@ -175,7 +175,7 @@ pub(crate) struct Dispatcher(pub Arc<Crew>);
 impl Executor for Dispatcher {
     type Task = Task;
 
-    fn push(&mut self, operation: Operation) {
+    fn push(&mut self, operation: Operation, _: &[Claim]) {
         self.0.stations[operation.fence.lane().device()].submit(operation);
     }
 

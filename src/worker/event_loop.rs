@@ -28,6 +28,18 @@ pub(crate) fn is_worker_thread() -> bool {
     IS_WORKER.get()
 }
 
+/// Runs code that holds up a lane, and so must keep to the rules for a worker's thread.
+pub(crate) fn as_worker<R>(code: impl FnOnce() -> R) -> R {
+    struct Restore(bool);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            IS_WORKER.set(self.0);
+        }
+    }
+    let _restore = Restore(IS_WORKER.replace(true));
+    code()
+}
+
 /// Spins until `ready`, or for as long as sleeping would cost.
 pub(crate) fn spin_until(mut ready: impl FnMut() -> bool) -> bool {
     let (start, backoff) = (Instant::now(), Backoff::new());

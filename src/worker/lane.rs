@@ -5,10 +5,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::timing::Clock;
-use super::{Crew, Operation, Workspace, catch_panic, host, task};
+use super::{Crew, Operation, Task, Workspace, drop_safely, host, task};
 use crate::driver::{Context, Event, Stream};
 use crate::error::{Error, Result};
-use crate::plan::{Fence, Lane, Space, Work};
+use crate::plan::{Fence, Lane, Work};
 
 /// The driver blocks when about a thousand commands are queued in a stream, and that would hold up
 /// the worker's other lanes.
@@ -142,33 +142,7 @@ impl LaneQueue {
     }
 
     fn start_next(&mut self, tools: &mut Tools) -> bool {
-        let (crew, operation) = (&*tools.crew, &self.entries[self.started].operation);
-        if !operation.waits.iter().all(|fence| self.may_follow(crew, fence)) {
-            return false;
-        }
-        let mut poison = crew.poison.met_by(operation);
-        if poison.is_some() {
-            // Work in flight may be about to overwrite it.
-            if self.started > 0 || !self.waits_are_done(crew, operation) {
-                return false;
-            }
-            poison = crew.poison.met_by(operation);
-        }
-        self.is_held = poison.is_some();
-        let refusal =
-            self.loss(crew, operation).or(poison.filter(|_| !super::poison::carries(operation)));
-
-        let started = match refusal {
-            Some(error) => Err(error),
-            None if operation.accesses.is_empty()
-                && matches!(operation.work, Work::Nothing | Work::Report) =>
-            {
-                Ok(State::Over)
-            }
-            None if self.lane.is_stream() => self.enqueue(tools),
-            None => host::start(&tools.crew, self.lane.device(), operation)
-                .map(|flag| flag.map_or(State::Over, State::Delegated)),
-        };
+        let Some(started) = self.try_start(tools) else { return false };
         let entry = &mut self.entries[self.started];
         entry.state = started.unwrap_or_else(|error| {
             entry.failure = Some(error);
@@ -182,6 +156,39 @@ impl LaneQueue {
             tools.crew.wake(tools.crew.progress(self.lane).issued.advance(self.enqueued));
         }
         true
+    }
+
+    /// `None` if the next entry must wait.
+    fn try_start(&mut self, tools: &mut Tools) -> Option<Result<State>> {
+        let (crew, operation) = (&*tools.crew, &self.entries[self.started].operation);
+        if let Work::Task(Task::Loan(loan)) = &operation.work
+            && loan.has_been_lent()
+        {
+            return loan.is_back().then(|| self.enqueue(tools));
+        }
+        if !operation.waits.iter().all(|fence| self.may_follow(crew, fence)) {
+            return None;
+        }
+        let mut poison = crew.poison.met_by(operation);
+        if poison.is_some() {
+            // Work in flight may be about to overwrite it.
+            if self.started > 0 || !self.waits_are_done(crew, operation) {
+                return None;
+            }
+            poison = crew.poison.met_by(operation);
+        }
+        self.is_held = poison.is_some();
+        let poison = poison.filter(|_| !super::poison::carries(operation));
+        if let Some(error) = self.loss(crew, operation).or(poison) {
+            return Some(Err(error));
+        }
+        Some(match operation.work {
+            Work::Nothing | Work::Report if operation.accesses.is_empty() => Ok(State::Over),
+            Work::Task(Task::Loan(_)) => Err(self.lend(tools).err()?),
+            _ if self.lane.is_stream() => self.enqueue(tools),
+            _ => host::start(&tools.crew, self.lane.device(), operation)
+                .map(|flag| flag.map_or(State::Over, State::Delegated)),
+        })
     }
 
     /// A stream can wait for an event that has been recorded. All other waiting is on the host.
@@ -201,18 +208,15 @@ impl LaneQueue {
 
     /// The fault that has ended a device that this operation needs.
     fn loss(&self, crew: &Crew, operation: &Operation) -> Option<Error> {
-        let touched = operation.accesses.iter().filter_map(|access| match access.place.space {
-            Space::Device(device) => Some(device),
-            Space::Host => None,
-        });
+        let touched = operation.accesses.iter().filter_map(|access| access.place.space.device());
         let own = self.lane.is_stream().then(|| self.lane.device());
         own.into_iter().chain(touched).find_map(|device| crew.loss(device)).cloned()
     }
 
-    /// Puts the next entry's waits, work and event in the stream.
-    fn enqueue(&mut self, tools: &mut Tools) -> Result<State> {
+    /// Gives the stream, which has been made to wait for the next entry's waits.
+    fn enqueue_waits(&mut self, tools: &mut Tools) -> Result<Stream> {
         let Tools { workspace, events, crew } = tools;
-        let entry = &mut self.entries[self.started];
+        let entry = &self.entries[self.started];
         let context = &mut *workspace.context;
         let stream = match self.stream {
             Some(stream) => stream,
@@ -229,14 +233,29 @@ impl LaneQueue {
                 context.wait(stream, recorded[index].1)?;
             }
         }
+        Ok(stream)
+    }
+
+    fn lend(&mut self, tools: &mut Tools) -> Result<()> {
+        let stream = self.enqueue_waits(tools)?;
+        let Operation { work, accesses, .. } = &mut self.entries[self.started].operation;
+        let Work::Task(Task::Loan(loan)) = work else { unreachable!("only a loan is lent") };
+        loan.lend(&mut tools.workspace, stream, accesses)
+    }
+
+    /// Puts the next entry's waits, work and event in the stream.
+    fn enqueue(&mut self, tools: &mut Tools) -> Result<State> {
+        let stream = self.enqueue_waits(tools)?;
+        let Tools { workspace, events, crew } = tools;
+        let (entry, context) = (&mut self.entries[self.started], &mut *workspace.context);
         let end = events.take(context)?;
         let start = crew.trace.as_ref().map(|_| events.take(context)).transpose()?;
         start.map(|start| context.record(start, stream)).transpose()?;
 
         // A closure may have enqueued work before it failed, so the event follows in any case.
         entry.failure = task::enqueue(workspace, stream, &mut entry.operation).err();
-        if let (Work::Copy(transfer), None) = (&entry.operation.work, &entry.failure) {
-            crew.meter.count(transfer);
+        if entry.failure.is_none() {
+            task::transfers(&entry.operation).iter().for_each(|it| crew.meter.count(it));
         }
         if let Err(error) = workspace.context.record(end, stream) {
             drain(crew, workspace, stream);
@@ -318,20 +337,24 @@ impl LaneQueue {
             observer.fail(error);
         }
 
+        if let Work::Task(Task::Graph(graph)) = &operation.work {
+            graph.flush_guests();
+        }
+
         let number = operation.fence.number();
         if !progress.issued.has_reached(number) {
             crew.wake(progress.issued.advance(number));
         }
         crew.wake(progress.done.advance(number));
         // This may drop the application's values, and wake its tasks.
-        _ = catch_panic(workspace.device, || Ok(drop(operation)));
+        drop_safely(operation);
     }
 }
 
 /// Makes sure that a stream touches no more memory, when its events cannot say so.
 fn drain(crew: &Crew, workspace: &mut Workspace, stream: Stream) {
     if crew.loss(workspace.device).is_none()
-        && let Err(error) = workspace.context.flush_output(stream)
+        && let Err(error) = workspace.context.synchronize(stream)
     {
         crew.lose(workspace.device, &error);
     }

@@ -10,8 +10,10 @@
 
 mod crew;
 mod event_loop;
+mod graph;
 mod host;
 mod lane;
+mod loan;
 mod poison;
 mod probe;
 mod progress;
@@ -21,9 +23,11 @@ mod timing;
 mod traffic;
 
 pub(crate) use crew::{Crew, Dispatcher, Threads};
-pub(crate) use event_loop::{is_worker_thread, spin_until};
+pub(crate) use event_loop::{as_worker, is_worker_thread, spin_until};
+pub(crate) use graph::Graph;
+pub(crate) use loan::Loan;
 pub(crate) use probe::Prober;
-pub(crate) use task::{Launch, Locals, Routine, Task, Workspace, catch_panic};
+pub(crate) use task::{Launch, Locals, Routine, Task, Workspace, catch_panic, drop_safely};
 pub use traffic::Traffic;
 
 pub(crate) type Operation = crate::plan::Operation<Task>;

@@ -128,7 +128,13 @@ impl Prober {
     /// Gives up the kits of a pair, after a copy in the stream of `stuck` did not end.
     fn abandon(&mut self, stuck: usize, pair: [usize; 2]) {
         if let Some(Kit { stream, .. }) = self.kits[stuck] {
-            _ = self.crew.call(stuck, move |worker| Ok(worker.context.abandon(stream))).wait();
+            _ = self
+                .crew
+                .call(stuck, move |worker| {
+                    worker.context.abandon(stream);
+                    Ok(())
+                })
+                .wait();
         }
         pair.into_iter().for_each(|device| self.kits[device] = None);
     }

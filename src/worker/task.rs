@@ -9,10 +9,10 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::Operation;
+use super::{Graph, Loan, Operation};
 use crate::driver::{self, Context, Function, Stream};
 use crate::error::{Error, Result};
-use crate::plan::{Access, Grid, Owner, Work};
+use crate::plan::{Access, Grid, Owner, Transfer, Work};
 
 /// The application's values that live on a worker's thread.
 pub(crate) type Locals = Rc<RefCell<FxHashMap<u64, Box<dyn Any>>>>;
@@ -35,16 +35,14 @@ impl Workspace {
     pub(super) fn flush_output(&mut self) {
         self.idle_stream = self.idle_stream.or_else(|| self.context.create_stream().ok());
         // The kernels have succeeded, and what is not printed now is printed at the next wait.
-        _ = self.idle_stream.map(|stream| self.context.flush_output(stream));
+        _ = self.idle_stream.map(|stream| self.context.synchronize(stream));
     }
 }
 
 impl Drop for Workspace {
     /// The values go first, as they may need the context.
     fn drop(&mut self) {
-        for value in self.locals.take().into_values() {
-            _ = catch_panic(self.device, || Ok(drop(value)));
-        }
+        self.locals.take().into_values().for_each(drop_safely);
     }
 }
 
@@ -55,7 +53,7 @@ pub(crate) struct Routine {
     /// Whether it may call `printf`.
     pub prints: bool,
     /// Unloads the module when it is dropped.
-    pub _module: Owner,
+    pub module: Owner,
 }
 
 pub(crate) struct Launch {
@@ -70,15 +68,32 @@ type Closure = Box<dyn FnOnce(&mut Workspace, Stream, &[Access]) -> Result<()> +
 
 pub(crate) enum Task {
     Launch(Launch),
-    Closure { label: &'static str, closure: Option<Closure> },
+    Closure {
+        label: &'static str,
+        closure: Option<Closure>,
+        /// What its work needs besides its views.
+        owner: Option<Owner>,
+    },
+    Graph(Arc<Graph>),
+    Loan(Loan),
 }
 
 impl Task {
     pub fn closure(
         label: &'static str,
+        owner: Option<Owner>,
         closure: impl FnOnce(&mut Workspace, Stream, &[Access]) -> Result<()> + Send + 'static,
     ) -> Task {
-        Task::Closure { label, closure: Some(Box::new(closure)) }
+        Task::Closure { label, closure: Some(Box::new(closure)), owner }
+    }
+
+    /// What must outlive its work, besides its views.
+    pub(super) fn owner(&self) -> Option<Owner> {
+        match self {
+            Task::Launch(launch) => Some(launch.routine.module.clone()),
+            Task::Closure { owner, .. } => owner.clone(),
+            Task::Graph(_) | Task::Loan(_) => None,
+        }
     }
 }
 
@@ -108,11 +123,32 @@ pub(crate) fn enqueue(
         Work::Task(Task::Closure { closure, .. }) => {
             closure.take().expect("an operation is enqueued once")(workspace, stream, accesses)
         }
+        // SAFETY: as for each operation that was captured. This one has the accesses of them all.
+        Work::Task(Task::Graph(graph)) => unsafe { context.launch_graph(stream, graph.handle) },
+        Work::Task(Task::Loan(loan)) => loan.take_back(workspace, stream),
     }
 }
 
 pub(super) fn prints(operation: &Operation) -> bool {
-    matches!(&operation.work, Work::Task(Task::Launch(launch)) if launch.routine.prints)
+    match &operation.work {
+        Work::Task(Task::Launch(launch)) => launch.routine.prints,
+        Work::Task(Task::Graph(graph)) => !graph.printers.is_empty(),
+        _ => false,
+    }
+}
+
+/// The copies that an operation makes.
+pub(super) fn transfers(operation: &Operation) -> &[Transfer] {
+    match &operation.work {
+        Work::Copy(transfer) => std::slice::from_ref(transfer),
+        Work::Task(Task::Graph(graph)) => &graph.transfers,
+        _ => &[],
+    }
+}
+
+/// Drops what may hold the application's values. A panic there has nobody to go to.
+pub(crate) fn drop_safely<T>(value: T) {
+    _ = panic::catch_unwind(AssertUnwindSafe(|| drop(value)));
 }
 
 /// Runs the application's code, and turns its error or its panic into ours.

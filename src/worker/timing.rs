@@ -28,7 +28,7 @@ impl Clock {
         if self.0.is_none() {
             let event = events.take(context)?;
             context.record(event, stream)?;
-            context.flush_output(stream)?;
+            context.synchronize(stream)?;
             self.0 = Some((event, crew.opened.elapsed()));
         }
         Ok(())
@@ -79,5 +79,7 @@ fn describe(operation: &Operation) -> Option<(String, u64)> {
         }
         Work::Task(Task::Launch(launch)) => (launch.routine.name.clone(), 0),
         Work::Task(Task::Closure { label, .. }) => ((*label).into(), 0),
+        Work::Task(Task::Graph(_)) => ("replay".into(), 0),
+        Work::Task(Task::Loan(_)) => ("loan".into(), 0),
     })
 }

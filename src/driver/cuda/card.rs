@@ -46,8 +46,8 @@ impl Card {
     pub fn describe(ordinal: usize, uuid: &str) -> Result<Card, Failure> {
         let device = device(ordinal)?;
         let raw = device.as_raw();
-        // SAFETY: a plain query.
         let attribute = |which| {
+            // SAFETY: a plain query.
             unsafe { query!(sys::cuDeviceGetAttribute(which, raw)) }.map(i32::cast_unsigned)
         };
         let mut pci_address = [0u8; 32];

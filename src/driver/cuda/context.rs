@@ -214,7 +214,7 @@ impl Context for CudaContext {
         Ok(Duration::try_from_secs_f64(f64::from(millis) / 1e3).unwrap_or_default())
     }
 
-    fn flush_output(&mut self, stream: Stream) -> Result<()> {
+    fn synchronize(&mut self, stream: Stream) -> Result<()> {
         // SAFETY: a live handle.
         self.run(|| unsafe { call!(sys::cuStreamSynchronize(stream.0 as _)) })
     }

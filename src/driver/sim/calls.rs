@@ -20,7 +20,7 @@ use crate::driver::{
     Context, Event, Function, Graph, Image, Launch, LoadedKernel, Module, Stream, code,
 };
 use crate::error::{Error, Result};
-use crate::plan::{Place, Space, Transfer};
+use crate::plan::{Mode, Place, Space, Transfer};
 
 static A_FILL: LazyLock<Arc<str>> = LazyLock::new(|| "a fill".into());
 static A_COPY: LazyLock<Arc<str>> = LazyLock::new(|| "a copy".into());
@@ -164,10 +164,11 @@ impl Context for SimContext {
         Ok(time_of(end)?.saturating_duration_since(time_of(start)?))
     }
 
-    fn flush_output(&mut self, stream: Stream) -> Result<()> {
-        let mut visit = self.seat.enter(Call::FlushOutput)?;
+    fn synchronize(&mut self, stream: Stream) -> Result<()> {
+        let mut visit = self.seat.enter(Call::Synchronize)?;
         let lane = visit.lane(&self.streams, stream)?;
-        visit.forbid_capture(lane, "it cannot be flushed")?;
+        visit.forbid_capture(lane, "it cannot be waited for")?;
+        visit.synchronize(lane)?;
         drop(visit);
         self.print_output();
         Ok(())
@@ -193,7 +194,8 @@ impl Context for SimContext {
         let lane = visit.lane(&self.streams, stream)?;
         if !addresses.is_empty() {
             let shape = Shape::flat(addresses.start, addresses.end - addresses.start);
-            let spans = smallvec![visit.span(&self.peers, Space::Device(device), shape, true)?];
+            let spans =
+                smallvec![visit.span(&self.peers, Space::Device(device), shape, Mode::Write)?];
             visit.submit(
                 lane,
                 Work { device, name: A_FILL.clone(), action: Action::Zero(addresses), spans },
@@ -216,11 +218,11 @@ impl Context for SimContext {
         }
         let [source, target] = Shape::ends(&transfer);
         let mut spans = SmallVec::new();
-        for (place, shape, writes) in [(from, source, false), (to, target, true)] {
+        for (place, shape, mode) in [(from, source, Mode::Read), (to, target, Mode::Write)] {
             if visit.is_pageable(place.space, place.address) {
                 visit.forbid_capture(lane, "pageable memory cannot be copied")?;
             } else {
-                spans.push(visit.span(&self.peers, place.space, shape, writes)?);
+                spans.push(visit.span(&self.peers, place.space, shape, mode)?);
             }
         }
         // As under CUDA, pageable memory is read during the call, and written before it returns.
@@ -277,10 +279,10 @@ impl Context for SimContext {
         let kernel = visit.known(self.kernels.get(&launch.function), "kernel")?;
         let shape = Shape::flat(kernel.code.addresses.start, 1);
         let mut spans: SmallVec<_> =
-            smallvec![Span { block: kernel.code.clone(), shape, writes: false }];
+            smallvec![Span { block: kernel.code.clone(), shape, mode: Mode::Read }];
         for access in launch.accesses.iter().filter(|access| access.bytes > 0) {
             let shape = Shape::flat(access.place.address, access.bytes);
-            spans.push(visit.span(&self.peers, access.place.space, shape, access.mode.writes())?);
+            spans.push(visit.span(&self.peers, access.place.space, shape, access.mode)?);
         }
         visit.state.crew.start_pool()?;
         let action = Action::Launch(Invocation::new(kernel.clone(), launch, self.console.clone()));
@@ -397,5 +399,5 @@ unsafe fn take_snapshot(transfer: &mut Transfer) -> Result<Span> {
     unsafe { work::copy(&Transfer { to: snapshot, to_pitch: transfer.row_bytes, ..*transfer }) };
     (transfer.from, transfer.from_pitch) = (snapshot, transfer.row_bytes);
     // Nothing else knows the block, so none of its bytes need be watched for conflicts.
-    Ok(Span { block, shape: Shape::NOTHING, writes: false })
+    Ok(Span { block, shape: Shape::NOTHING, mode: Mode::Read })
 }

@@ -9,6 +9,7 @@ use std::thread::{self, ThreadId};
 use parking_lot::MutexGuard;
 
 use super::Call;
+use super::crew::Crew;
 use super::graph::{Capture, Replay};
 use super::lanes::Status;
 use super::machine::{Machine, State};
@@ -18,7 +19,7 @@ use super::order::Point;
 use super::work::{Shape, Span, Work};
 use crate::driver::{Function, Graph, Module, Stream, code};
 use crate::error::{Error, Result};
-use crate::plan::Space;
+use crate::plan::{Mode, Space};
 
 pub(super) struct SimContext {
     pub seat: Seat,
@@ -174,7 +175,7 @@ impl Visit<'_> {
         peers: &HashSet<usize>,
         space: Space,
         shape: Shape,
-        writes: bool,
+        mode: Mode,
     ) -> Result<Span> {
         let holds_all = |block: &&Arc<Block>| {
             block.space == space && shape.end().is_some_and(|end| end <= block.addresses.end)
@@ -194,7 +195,7 @@ impl Visit<'_> {
             let message = format!("the memory is on device {home}, and peer access is not enabled");
             return Err(self.refuse(code::PEER_ACCESS_NOT_ENABLED, &message));
         }
-        Ok(Span { block, shape, writes })
+        Ok(Span { block, shape, mode })
     }
 
     /// Captures the work, or enqueues it.
@@ -265,13 +266,9 @@ impl Drop for SimContext {
         machine.lane_is_dead.notify_all();
         machine.dispatch(state);
 
-        let threads =
-            if state.contexts.is_empty() { state.crew.dismiss(machine) } else { Vec::new() };
+        let dismissed = state.contexts.is_empty().then(|| state.crew.dismiss(machine));
         drop(guard);
-        for thread in threads {
-            // Work that panics has been turned into a fault of its card already.
-            let _ = thread.join();
-        }
+        dismissed.into_iter().for_each(Crew::join);
         self.print_output();
     }
 }

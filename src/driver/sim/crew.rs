@@ -9,12 +9,12 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use parking_lot::MutexGuard;
-use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use super::lanes::{Pace, Status};
 use super::machine::{Machine, State};
 use super::work::{Action, Work};
 use crate::error::{Error, Result};
+use crate::threads::ThreadPool;
 
 /// Under a seed, one piece of work in this many is paused, for at most `MAX_PAUSE_MICROS`.
 const PAUSE_ONE_IN: u32 = 4;
@@ -39,13 +39,7 @@ impl Crew {
 
     pub fn start_pool(&mut self) -> Result<()> {
         if self.pool.is_none() {
-            let builder = ThreadPoolBuilder::new().spawn_handler(|worker| {
-                let thread = thread::Builder::new().name(format!("multigpu-sm-{}", worker.index()));
-                self.threads.push(thread.spawn(|| worker.run())?);
-                Ok(())
-            });
-            let pool = builder.build().map_err(|error| no_thread(std::io::Error::other(error)))?;
-            self.pool = Some(Arc::new(pool));
+            self.pool = Some(Arc::new(ThreadPool::new("multigpu-sm", usize::MAX)?));
         }
         Ok(())
     }
@@ -61,22 +55,24 @@ impl Crew {
     }
 
     /// Tells every thread to end. Join them once the lock has been released.
-    pub fn dismiss(&mut self, machine: &Machine) -> Vec<JoinHandle<()>> {
+    pub fn dismiss(&mut self, machine: &Machine) -> Crew {
         machine.work_is_ready.notify_all();
-        std::mem::replace(self, Crew { shift: self.shift + 1, ..Crew::default() }).threads
+        std::mem::replace(self, Crew { shift: self.shift + 1, ..Crew::default() })
+    }
+
+    pub fn join(self) {
+        // Work that panics has been turned into a fault of its card already.
+        self.threads.into_iter().for_each(|thread| _ = thread.join());
     }
 
     fn hire(&mut self, machine: &Arc<Machine>) -> Result<()> {
         let (machine, shift) = (machine.clone(), self.shift);
         let thread = thread::Builder::new().name("multigpu-sim".into());
-        self.threads.push(thread.spawn(move || serve(&machine, shift)).map_err(no_thread)?);
+        let thread = thread.spawn(move || serve(&machine, shift));
+        self.threads.push(thread.map_err(Error::system("start a thread of the simulator"))?);
         self.free += 1;
         Ok(())
     }
-}
-
-fn no_thread(error: std::io::Error) -> Error {
-    Error::System { action: "start a thread of the simulator", error: Arc::new(error) }
 }
 
 fn serve(machine: &Arc<Machine>, shift: u64) {

@@ -94,8 +94,8 @@ pub enum Call {
     IsComplete,
     /// Asks for the time between two events.
     Elapsed,
-    /// Prints what kernels gave to `printf`.
-    FlushOutput,
+    /// Waits for a stream, and prints what kernels gave to `printf`.
+    Synchronize,
     /// Enables peer access.
     EnablePeer,
     /// Fills memory with zeros.
@@ -137,7 +137,7 @@ impl Call {
             Call::Wait => "cuStreamWaitEvent",
             Call::IsComplete => "cuEventQuery",
             Call::Elapsed => "cuEventElapsedTime",
-            Call::FlushOutput => "cuStreamSynchronize",
+            Call::Synchronize => "cuStreamSynchronize",
             Call::EnablePeer => "cuCtxEnablePeerAccess",
             Call::Zero => "cuMemsetD8Async",
             Call::Copy => "cuMemcpyAsync",

@@ -170,8 +170,7 @@ impl State {
                 || (old.end == end && may_overlap_itself)
         };
         for span in &work.spans {
-            let new =
-                Use { end, writes: span.writes, device: work.device, work: work.name.clone() };
+            let new = Use { end, mode: span.mode, device: work.device, work: work.name.clone() };
             let mut conflict = None;
             for row in span.shape.rows() {
                 conflict = conflict.or(self.history.add(row, &new, is_ordered));

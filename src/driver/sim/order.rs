@@ -9,6 +9,8 @@ use std::sync::Arc;
 use rangemap::RangeMap;
 use smallvec::SmallVec;
 
+use crate::plan::Mode;
+
 /// A history this short is not worth tidying.
 const MIN_TIDY_LEN: usize = 256;
 
@@ -54,7 +56,7 @@ impl Clock {
 #[derive(Clone, PartialEq, Eq)]
 pub(super) struct Use {
     pub end: Point,
-    pub writes: bool,
+    pub mode: Mode,
     pub device: usize,
     /// What the work is, such as "a copy".
     pub work: Arc<str>,
@@ -63,12 +65,12 @@ pub(super) struct Use {
 impl fmt::Display for Use {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Use { end, device, work, .. } = self;
-        let verb = if self.writes { "write" } else { "read" };
+        let verb = if self.mode.writes() { "write" } else { "read" };
         write!(f, "a {verb} by {work} (device {device}, stream {}, step {})", end.lane, end.steps)
     }
 }
 
-/// For each address, the last write and each lane's last read since.
+/// For each address, the last exclusive use and each lane's last other use since.
 #[derive(Default)]
 pub(super) struct History {
     uses: RangeMap<u64, SmallVec<[Use; 2]>>,
@@ -83,11 +85,13 @@ impl History {
         new: &Use,
         ordered: impl Fn(&Use) -> bool,
     ) -> Option<Use> {
-        let conflict = self.find(&addresses, |old| (old.writes || new.writes) && !ordered(old));
+        let conflicts = |old: &Use| old.mode.conflicts_with(new.mode);
+        let conflict = self.find(&addresses, |old| conflicts(old) && !ordered(old));
         let mut kept: SmallVec<[_; 2]> = SmallVec::new();
-        if !new.writes {
+        if !new.mode.is_exclusive() {
             for (range, uses) in self.uses.overlapping(&addresses) {
-                let others = uses.iter().filter(|old| old.writes || old.end.lane != new.end.lane);
+                let others =
+                    uses.iter().filter(|old| conflicts(old) || old.end.lane != new.end.lane);
                 let shared = range.start.max(addresses.start)..range.end.min(addresses.end);
                 kept.push((shared, others.chain([new]).cloned().collect()));
             }
@@ -122,7 +126,8 @@ mod tests {
     use super::*;
 
     fn access(lane: usize, steps: u64, writes: bool) -> Use {
-        Use { end: Point { lane, steps }, writes, device: 0, work: "a copy".into() }
+        let mode = if writes { Mode::Write } else { Mode::Read };
+        Use { end: Point { lane, steps }, mode, device: 0, work: "a copy".into() }
     }
 
     #[test]

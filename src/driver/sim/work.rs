@@ -3,12 +3,12 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use rayon::ThreadPool;
 use smallvec::SmallVec;
 
 use super::memory::{Block, pointer};
 use super::module::Invocation;
-use crate::plan::{Space, Transfer};
+use crate::plan::{Mode, Space, Transfer};
+use crate::threads::ThreadPool;
 
 pub(super) struct Work {
     /// The device whose stream it was given to.
@@ -30,7 +30,7 @@ pub(super) enum Action {
 pub(super) struct Span {
     pub block: Arc<Block>,
     pub shape: Shape,
-    pub writes: bool,
+    pub mode: Mode,
 }
 
 #[derive(Clone, Copy)]

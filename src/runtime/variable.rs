@@ -1,0 +1,187 @@
+//! A module's `__constant__` and `__device__` variables.
+//!
+//! The planner does not track their memory. On each device a small buffer stands for them, a byte
+//! for each, and launches name it like any view. That gives both their order and their poison.
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use super::view::Uses;
+use super::{Buffer, Device, Element, Module, Pending, View};
+use crate::error::{Error, Result};
+use crate::plan::{Action, Place, Space, Transfer};
+use crate::ptx::Outline;
+use crate::worker::Task;
+
+/// The stand-ins for the variables of one module.
+pub(super) struct Tokens {
+    /// Those that kernels may write come first. `None` for a binary, which does not list them.
+    names: Option<Vec<String>>,
+    writable: usize,
+    /// Whether a variable of a binary has been asked for. From then on its kernels take turns.
+    is_in_use: AtomicBool,
+    /// For each device, unless there are no variables.
+    buffers: Vec<Buffer<u8>>,
+}
+
+impl Tokens {
+    pub fn new(devices: &[Device], outline: Option<Outline>) -> Result<Tokens> {
+        // The compiler's own are strings and tables, which nothing writes.
+        let is_users = |name: &String| !name.starts_with('$') && !name.starts_with("__");
+        let (writable, names) = match outline {
+            Some(Outline { mut variables, constants, .. }) => {
+                variables.retain(is_users);
+                let writable = variables.len();
+                variables.extend(constants.into_iter().filter(is_users));
+                (writable, Some(variables))
+            }
+            None => (0, None),
+        };
+        let len = names.as_ref().map_or(1, Vec::len);
+        let token = |device: &Device| Ok(device.zeros(len)?.named("the module's variables"));
+        let buffers = devices.iter().filter(|_| len > 0).map(token).collect::<Result<_>>()?;
+        Ok(Tokens { names, writable, is_in_use: AtomicBool::new(false), buffers })
+    }
+
+    /// Adds what a kernel of the module may do to the variables.
+    pub fn declare(&self, device: &Device, uses: &mut Uses) -> Result<()> {
+        if let Some(token) = self.buffers.get(device.index) {
+            let writable = self.writable + usize::from(self.is_in_use.load(Ordering::Relaxed));
+            uses.add(device, token.write().slice(..writable).raw)?;
+            uses.add(device, token.read().slice(writable..).raw)?;
+        }
+        Ok(())
+    }
+
+    /// The byte that stands for a variable.
+    fn index(&self, name: &str) -> Option<usize> {
+        match &self.names {
+            Some(names) => names.iter().position(|known| known == name),
+            None => Some(0),
+        }
+    }
+}
+
+/// A `__constant__` or `__device__` variable, of which each device has its own.
+///
+/// Setting and getting it are ordered with the launches of its module.
+#[derive(Clone)]
+pub struct Variable<T> {
+    module: Module,
+    name: String,
+    token: usize,
+    /// For each device.
+    addresses: Vec<Range<u64>>,
+    element: PhantomData<T>,
+}
+
+impl Module {
+    /// The variable of this name, as an array of `T`.
+    ///
+    /// Kernels of a module with `__device__` variables take turns on each device. A cubin or a
+    /// fatbin does not list its variables, so there that holds from the first call of this.
+    pub fn variable<T: Element>(&self, name: &str) -> Result<Variable<T>> {
+        let tokens = self.tokens();
+        let unknown = || Error::UnknownName {
+            kind: "variable",
+            name: name.into(),
+            available: tokens.names.clone().unwrap_or_default(),
+        };
+        let token = tokens.index(name).ok_or_else(unknown)?;
+        let addresses = self.find_variable(name)?.ok_or_else(unknown)?;
+        let bytes = addresses[0].end - addresses[0].start;
+        if bytes == 0 || bytes.checked_rem(size_of::<T>() as u64) != Some(0) {
+            return Err(Error::invalid(format!(
+                "the variable `{name}` has {bytes} bytes, which are not whole elements of {}",
+                size_of::<T>()
+            )));
+        }
+        tokens.is_in_use.store(tokens.names.is_none(), Ordering::Relaxed);
+        let (module, name) = (self.clone(), name.into());
+        Ok(Variable { module, name, token, addresses, element: PhantomData })
+    }
+}
+
+impl<T: Element> Variable<T> {
+    /// How many elements it has.
+    #[expect(clippy::len_without_is_empty, reason = "it is never empty")]
+    pub fn len(&self) -> usize {
+        (self.addresses[0].end - self.addresses[0].start) as usize / size_of::<T>()
+    }
+
+    /// Sets it on every device, without waiting.
+    pub fn set(&self, elements: &[T]) -> Result<()> {
+        self.check_len(elements.len())?;
+        self.devices().try_for_each(|device| {
+            self.copy_on(device, device.upload_vec(elements.to_vec())?.read())
+        })
+    }
+
+    /// Copies a view into it on every device. Unlike [`Variable::set`], this can be recorded.
+    pub fn copy_from(&self, view: View<'_, T>) -> Result<()> {
+        self.check_len(view.len())?;
+        let view = view.as_source()?;
+        self.devices().try_for_each(|device| self.copy_on(device, view))
+    }
+
+    /// Copies what it holds on one device to the host.
+    #[must_use]
+    pub fn get(&self, device: &Device) -> Pending<Vec<T>> {
+        let copied = device.zeros(self.len()).and_then(|copy| {
+            self.copy_on(device, copy.overwrite())?;
+            Ok(copy.download())
+        });
+        copied.unwrap_or_else(Pending::failed)
+    }
+
+    fn devices(&self) -> impl Iterator<Item = &Device> {
+        self.module.tokens().buffers.iter().filter_map(Buffer::device)
+    }
+
+    fn check_len(&self, len: usize) -> Result<()> {
+        if len != self.len() {
+            let (name, own) = (&self.name, self.len());
+            return Err(Error::invalid(format!("`{name}` has {own} elements, not {len}")));
+        }
+        Ok(())
+    }
+
+    /// Copies to the view if that is written, and otherwise from it.
+    fn copy_on(&self, device: &Device, view: View<'_, T>) -> Result<()> {
+        if !self.devices().any(|own| own == device) {
+            return Err(Error::invalid(format!("`{}` belongs to another runtime", self.name)));
+        }
+        let (gets, token) = (view.mode().writes(), &self.module.tokens().buffers[device.index]);
+        let token = if gets { token.read() } else { token.overwrite() };
+        let mut uses = Uses::default();
+        uses.add(device, view.raw)?;
+        uses.add(device, token.slice(self.token..=self.token).raw)?;
+
+        let address = self.addresses[device.index].start;
+        let own = Place { space: Space::Device(device.index), address };
+        let task = Task::closure(
+            "copy a variable",
+            Some(self.module.owner()),
+            move |worker, stream, accesses| {
+                let (view, bytes) = (accesses[0].place, accesses[0].bytes);
+                let (from, to) = if gets { (own, view) } else { (view, own) };
+                // SAFETY: the task keeps the module, and the token orders every use of the variable.
+                unsafe { worker.context.copy(stream, &Transfer::contiguous(from, to, bytes)) }
+            },
+        );
+        device.engine.perform(
+            [device.index],
+            uses.into_step(Action::Run(device.index)),
+            Some(task),
+            None,
+        )
+    }
+}
+
+impl<T> fmt::Debug for Variable<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Variable").field(&self.name).finish()
+    }
+}

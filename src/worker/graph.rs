@@ -1,0 +1,156 @@
+//! Turns operations into a CUDA graph, by giving them to streams that are being captured.
+
+use std::sync::Arc;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::{Crew, Operation, Workspace, task};
+use crate::driver::{self, Event, Stream};
+use crate::error::Result;
+use crate::plan::{Owner, Transfer, Work};
+
+/// A graph, and what its runs depend on. The device that it belongs to launches it.
+pub(crate) struct Graph {
+    crew: Arc<Crew>,
+    device: usize,
+    pub(super) handle: driver::Graph,
+    pub(super) transfers: Vec<Transfer>,
+    /// The devices on which it has kernels that may call `printf`.
+    pub(super) printers: Vec<usize>,
+    _owners: Vec<Owner>,
+}
+
+impl Graph {
+    /// `operations` are in their order, and all in streams. The first one's device gets the graph.
+    pub fn capture(crew: &Arc<Crew>, operations: Vec<Operation>) -> Result<Graph> {
+        let (mut transfers, mut printers, mut owners) = (Vec::new(), Vec::new(), Vec::new());
+        for operation in &operations {
+            match &operation.work {
+                Work::Copy(transfer) => transfers.push(*transfer),
+                Work::Task(task) => owners.extend(task.owner()),
+                _ => {}
+            }
+            printers.extend(task::prints(operation).then_some(operation.fence.lane().device()));
+        }
+        printers.sort_unstable();
+        printers.dedup();
+
+        let device = operations[0].fence.lane().device();
+        let mut capture = Capture::begin(crew, device)?;
+        let added = capture.add_all(operations);
+        let ended = capture.end();
+        let crew = crew.clone();
+        let graph = ended.map(|handle| Graph {
+            crew,
+            device,
+            handle,
+            transfers,
+            printers,
+            _owners: owners,
+        });
+        added.and(graph)
+    }
+
+    /// Has the other devices print what a finished run gave to `printf`.
+    pub(super) fn flush_guests(&self) {
+        for &device in self.printers.iter().filter(|&&device| device != self.device) {
+            self.crew.stations[device].request(Box::new(Workspace::flush_output));
+        }
+    }
+}
+
+impl Drop for Graph {
+    fn drop(&mut self) {
+        let handle = self.handle;
+        self.crew.call(self.device, move |worker| worker.context.destroy_graph(handle));
+    }
+}
+
+/// A stream and its device.
+type Branch = (usize, Stream);
+
+/// Streams of its own, so that the workers' lanes go on meanwhile.
+struct Capture<'a> {
+    crew: &'a Arc<Crew>,
+    origin: Branch,
+    /// By the index of the lane that each stands for.
+    branches: FxHashMap<usize, Branch>,
+    events: Vec<(usize, Event)>,
+}
+
+impl<'a> Capture<'a> {
+    fn begin(crew: &'a Arc<Crew>, device: usize) -> Result<Self> {
+        let stream = crew.call(device, |worker| worker.context.create_stream()).wait()?;
+        let (branches, events) = Default::default();
+        let capture = Capture { crew, origin: (device, stream), branches, events };
+        capture.on(capture.origin, |worker, stream| worker.context.begin_capture(stream))?;
+        Ok(capture)
+    }
+
+    fn add_all(&mut self, operations: Vec<Operation>) -> Result<()> {
+        let waits = operations.iter().flat_map(|operation| operation.waits.iter());
+        let awaited: FxHashSet<u64> = waits.map(|fence| fence.number()).collect();
+        let start = self.mark(self.origin)?;
+        let mut ends = FxHashMap::default();
+        for mut operation in operations {
+            let (lane, number) = (operation.fence.lane(), operation.fence.number());
+            let mut events: Vec<Event> =
+                operation.waits.iter().map(|fence| ends[&fence.number()]).collect();
+            if !self.branches.contains_key(&lane.index()) {
+                let made = self.crew.call(lane.device(), |worker| worker.context.create_stream());
+                self.branches.insert(lane.index(), (lane.device(), made.wait()?));
+                events.insert(0, start);
+            }
+            let branch = self.branches[&lane.index()];
+            self.on(branch, move |worker, stream| {
+                events.into_iter().try_for_each(|event| worker.context.wait(stream, event))?;
+                task::enqueue(worker, stream, &mut operation)
+            })?;
+            if awaited.contains(&number) {
+                ends.insert(number, self.mark(branch)?);
+            }
+        }
+        Ok(())
+    }
+
+    /// Ends the capture in any case.
+    fn end(mut self) -> Result<driver::Graph> {
+        let branches: Vec<Branch> = self.branches.values().copied().collect();
+        let joined = branches.into_iter().try_for_each(|branch| {
+            let end = self.mark(branch)?;
+            self.on(self.origin, move |worker, stream| worker.context.wait(stream, end))
+        });
+        let graph = self.on(self.origin, |worker, stream| worker.context.end_capture(stream));
+        if let (Err(_), &Ok(graph)) = (&joined, &graph) {
+            self.crew.call(self.origin.0, move |worker| worker.context.destroy_graph(graph));
+        }
+        joined.and(graph)
+    }
+
+    /// A new event, recorded at the end of a branch.
+    fn mark(&mut self, branch: Branch) -> Result<Event> {
+        let event = self.on(branch, |worker, _| worker.context.create_event(false))?;
+        self.events.push((branch.0, event));
+        self.on(branch, move |worker, stream| worker.context.record(event, stream))?;
+        Ok(event)
+    }
+
+    fn on<R: Send + 'static>(
+        &self,
+        (device, stream): Branch,
+        call: impl FnOnce(&mut Workspace, Stream) -> Result<R> + Send + 'static,
+    ) -> Result<R> {
+        self.crew.call(device, move |worker| call(worker, stream)).wait()
+    }
+}
+
+impl Drop for Capture<'_> {
+    fn drop(&mut self) {
+        for &(device, event) in &self.events {
+            self.crew.call(device, move |worker| worker.context.destroy_event(event));
+        }
+        for &(device, stream) in self.branches.values().chain([&self.origin]) {
+            self.crew.call(device, move |worker| worker.context.destroy_stream(stream));
+        }
+    }
+}
