@@ -47,13 +47,15 @@ pub enum Error {
         message: String,
     },
 
-    /// A kernel faulted. Every device on its card gives this error from then on.
+    /// A kernel faulted, or a card stopped working. Every device on its card gives this error from then on.
     #[error("{cause}; device {device} cannot be used again until the process restarts")]
     Fault {
         /// The device on which the fault was first seen.
         device: usize,
         /// What is known about the fault.
         cause: String,
+        /// Whether a kernel is to blame, and not the card, so that it would fault on another too.
+        by_kernel: bool,
     },
 
     /// A module could not be parsed, compiled or loaded.

@@ -14,5 +14,10 @@ pub(super) const CAPTURE_UNJOINED: i32 = 904;
 
 /// Whether a card that gives this code is of no more use to the process.
 pub(super) fn is_sticky(code: i32) -> bool {
-    matches!(code, 214 | 220 | 226 | 700 | 702 | 709 | 710 | 714..=719 | 721 | 810 | 911)
+    is_kernel_fault(code) || matches!(code, 214 | 220 | 226 | 709 | 810 | 911)
+}
+
+/// Whether the code blames a kernel, and not the card or its links.
+pub(super) fn is_kernel_fault(code: i32) -> bool {
+    matches!(code, 700 | 702 | 710 | 714..=719 | 721)
 }

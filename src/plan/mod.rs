@@ -18,6 +18,7 @@ mod script;
 mod sequence;
 mod storage;
 mod transport;
+mod witness;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -35,6 +36,7 @@ pub(crate) use pool::ALIGNMENT;
 pub(crate) use script::Script;
 pub(crate) use sequence::{Backing, Block, BlockId, Claim, Contents};
 pub(crate) use transport::{Path, RingId, Shape};
+pub(crate) use witness::Witness;
 
 /// A range of bytes of a buffer, which is named by its home block. Never empty.
 #[derive(Clone, Debug)]
@@ -141,6 +143,16 @@ impl<E: Executor> Planner<E> {
             _ => {}
         }
         Ok(())
+    }
+
+    /// Shows `witness` all that `plan` plans, and gives it back.
+    pub fn before_witness<R>(
+        &mut self,
+        witness: Box<Witness>,
+        plan: impl FnOnce(&mut Self) -> R,
+    ) -> (R, Box<Witness>) {
+        self.sequence.witness = Some(witness);
+        (plan(self), self.sequence.witness.take().expect("nothing else takes it"))
     }
 
     pub fn set_path(&mut self, from: usize, to: usize, path: Path) {

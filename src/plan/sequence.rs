@@ -10,7 +10,7 @@ use super::fence::COMPUTE_LANES;
 use super::history::History;
 use super::{
     Access, Executor, Fence, Fences, LANES_PER_DEVICE, Lane, Mode, Observer, Operation, Owner,
-    Place, Role, Work,
+    Place, Role, Witness, Work,
 };
 
 /// Names a block. Never used twice.
@@ -75,6 +75,7 @@ struct LaneState {
 
 pub(super) struct Sequence<E> {
     pub executor: E,
+    pub witness: Option<Box<Witness>>,
     blocks: FxHashMap<BlockId, (Block, History)>,
     lanes: Vec<LaneState>,
     /// For each device, the last operations in other devices' lanes that also run on it.
@@ -89,6 +90,7 @@ impl<E: Executor> Sequence<E> {
     pub fn new(devices: usize, executor: E) -> Self {
         Sequence {
             executor,
+            witness: None,
             blocks: FxHashMap::default(),
             lanes: vec![LaneState::default(); devices * LANES_PER_DEVICE],
             guests: vec![Fences::default(); devices],
@@ -103,6 +105,9 @@ impl<E: Executor> Sequence<E> {
     pub fn add_block(&mut self, block: Block, earlier: Fences) -> BlockId {
         let id = BlockId(self.blocks_made);
         self.insert_block(id, block, earlier);
+        if let Some(witness) = &mut self.witness {
+            witness.own(id);
+        }
         id
     }
 
@@ -169,6 +174,10 @@ impl<E: Executor> Sequence<E> {
             history.record(&claim.range, claim.mode, fence);
             history.compact(|fence| self.executor.is_done(fence));
         }
+        let observer = match &self.witness {
+            Some(witness) => Some(witness.join(observer)),
+            None => observer,
+        };
         self.executor.push(Operation { fence, waits, accesses, work, observer, owners }, claims);
         fence
     }

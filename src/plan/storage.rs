@@ -123,6 +123,9 @@ impl<E: Executor> Planner<E> {
 
     /// Marks `piece` stale in every cache but `writer`.
     pub(super) fn invalidate(&mut self, piece: &Piece, writer: BlockId) {
+        if let Some(witness) = &mut self.sequence.witness {
+            witness.see_write(piece.buffer);
+        }
         for cache in self.caches.invalidate(piece, writer) {
             self.drop_cache(cache);
         }

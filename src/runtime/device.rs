@@ -30,6 +30,16 @@ impl Device {
         &self.engine.crew.topology.devices[self.index]
     }
 
+    /// The failure that has ended it for good, if one has.
+    pub fn failure(&self) -> Option<&Error> {
+        self.engine.crew.loss(self.index)
+    }
+
+    /// The most memory that its buffers and caches may take, in bytes.
+    pub fn memory_limit(&self) -> u64 {
+        self.engine.memory_limit.min(self.info().memory_bytes)
+    }
+
     /// What joins the devices of its runtime.
     pub fn topology(&self) -> &Topology {
         &self.engine.crew.topology

@@ -18,6 +18,7 @@ pub(super) type Planner = plan::Planner<Dispatcher>;
 
 pub(super) struct Engine {
     pub crew: Arc<Crew>,
+    pub memory_limit: u64,
     /// `None` once closed. Nobody waits for anything while holding this, so a drop may take it on
     /// any thread.
     planner: Mutex<Option<Planner>>,
@@ -31,9 +32,10 @@ pub(super) struct Engine {
 impl Engine {
     pub fn new(crew: Arc<Crew>, options: Options) -> Engine {
         let planner = Planner::new(crew.topology.devices.len(), Dispatcher(crew.clone()));
+        let memory_limit = options.memory_limit;
         let supplier = Supplier::new(crew.clone(), options);
         let (planner, supplier) = (Mutex::new(Some(planner)), Mutex::new(supplier));
-        Engine { crew, planner, supplier, modules: Mutex::default() }
+        Engine { crew, memory_limit, planner, supplier, modules: Mutex::default() }
     }
 
     pub fn with_planner<R>(&self, action: impl FnOnce(&mut Planner) -> R) -> Result<R> {
@@ -88,6 +90,7 @@ impl Engine {
             self.crew.wait_for_room(device);
             self.crew.loss(device).cloned().map_or(Ok(()), Err)?;
         }
+        let mut plan = |planner: &mut Planner| self.witnessed(planner, &mut plan);
         match self.with_planner(&mut plan)? {
             Ok(planned) => Ok(planned),
             Err(_) => self.supplier.lock().serve(self, plan),
@@ -135,7 +138,7 @@ pub(super) fn refuse_on_worker() -> Result<()> {
     Ok(())
 }
 
-pub(super) fn refuse_to_wait() -> Result<()> {
+pub(crate) fn refuse_to_wait() -> Result<()> {
     if replay::is_recording() {
         return Err(Error::invalid(
             "cannot wait or record while a step is being recorded: its work has not been submitted",

@@ -17,6 +17,8 @@ mod split;
 mod supply;
 mod variable;
 mod view;
+#[expect(dead_code, reason = "for the scheduler")]
+mod witness;
 
 use std::fmt;
 use std::sync::Arc;
@@ -28,6 +30,7 @@ pub use closure::{DeviceSlice, Scope, Views};
 pub use copy::Rows;
 pub use device::Device;
 use engine::Engine;
+pub(crate) use engine::refuse_to_wait;
 pub use kernel::{Kernel, Module};
 pub use local::{Local, LocalMut};
 pub use options::Options;

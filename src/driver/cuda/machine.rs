@@ -73,7 +73,7 @@ impl Machine {
     pub fn latch(&self, device: usize, failure: Failure) -> Error {
         let Failure { call, code } = failure;
         let cause = format!("{} (code {code}, first seen by `{call}`)", library::describe(code));
-        let mut fault = Error::Fault { device, cause };
+        let mut fault = Error::Fault { device, cause, by_kernel: code::is_kernel_fault(code) };
         // Always in the same order, so that threads agree on which was first.
         for other in (0..self.seats.len()).filter(|&other| self.topology.same_card(device, other)) {
             fault = self.seats[other].fault.get_or_init(|| fault).clone();

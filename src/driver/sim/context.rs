@@ -123,7 +123,8 @@ impl Visit<'_> {
     pub fn inject(&mut self, code: i32) -> Error {
         let error = self.fail(code, "an injected fault");
         if code::is_sticky(code) {
-            self.seat.machine.latch(&mut self.state, self.seat.device, error.to_string());
+            let (cause, by_kernel) = (error.to_string(), code::is_kernel_fault(code));
+            self.seat.machine.latch(&mut self.state, self.seat.device, cause, by_kernel);
         }
         self.check_card(self.seat.device).err().unwrap_or(error)
     }

@@ -126,7 +126,7 @@ fn run(machine: &Arc<Machine>, state: &mut MutexGuard<'_, State>, lane: usize, w
         outcome.unwrap_or_else(|_| Err(format!("the simulator panicked in {}", work.name)));
     // A kernel that was told to stop has done nothing wrong.
     if let (Err(cause), false) = (outcome, state.pace(lane) == Pace::Drain) {
-        machine.latch(state, work.device, cause);
+        machine.latch(state, work.device, cause, is_launch);
     }
     if let Action::Copy(transfer) = &work.action {
         state.report.count_copy(transfer.from.space, transfer.to.space, transfer.bytes());

@@ -117,8 +117,14 @@ impl Machine {
     }
 
     /// Ends the card of `device`. The first cause is kept.
-    pub fn latch(self: &Arc<Self>, state: &mut State, device: usize, cause: String) {
-        let fault = Error::Fault { device, cause };
+    pub fn latch(
+        self: &Arc<Self>,
+        state: &mut State,
+        device: usize,
+        cause: String,
+        by_kernel: bool,
+    ) {
+        let fault = Error::Fault { device, cause, by_kernel };
         for (other, slot) in state.devices.iter_mut().enumerate() {
             if state.topology.same_card(device, other) {
                 slot.fault.get_or_insert_with(|| fault.clone());

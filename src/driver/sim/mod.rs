@@ -104,7 +104,8 @@ impl Simulator {
         let mut state = self.machine.lock();
         match fault {
             Fault::LoseCard { device } if device < state.devices.len() => {
-                self.machine.latch(&mut state, device, "the card has fallen off the bus".into());
+                let cause = "the card has fallen off the bus".into();
+                self.machine.latch(&mut state, device, cause, false);
             }
             fault => state.faults.0.push(fault),
         }

@@ -296,7 +296,7 @@ fn a_trap_ends_its_card_and_releases_the_others() {
     for error in [a.context.create_stream().unwrap_err(), b.context.is_complete(done).unwrap_err()]
     {
         assert!(
-            matches!(&error, Error::Fault { device: 0, cause } if cause.contains("`add`")),
+            matches!(&error, Error::Fault { device: 0, cause, by_kernel: true } if cause.contains("`add`")),
             "{error}"
         );
     }
