@@ -189,10 +189,10 @@ fn initial_value<'a>(lexer: &mut Lexer<'a>) -> Result<Initial<'a>> {
 
 fn address<'a>(lexer: &mut Lexer<'a>, mask: u64) -> Result<Initial<'a>> {
     let mut name = lexer.name()?;
-    let generic = name == "generic" && lexer.accept('(');
-    if generic {
+    // Global and constant addresses are generic ones already.
+    if name == "generic" && lexer.accept('(') {
         name = lexer.name()?;
         lexer.expect(')')?;
     }
-    Ok(Initial::Address { name, offset: offset(lexer)?, generic, mask })
+    Ok(Initial::Address { name, offset: offset(lexer)?, mask })
 }

@@ -51,7 +51,6 @@ pub(crate) enum Initial<'a> {
     Address {
         name: &'a str,
         offset: i64,
-        generic: bool,
         mask: u64,
     },
 }

@@ -6,15 +6,13 @@ use std::sync::atomic::AtomicBool;
 
 use parking_lot::Mutex;
 
-use super::interpreter::{Program, Run};
+use super::interpreter::{Program, Run, Trap};
 use super::memory::{Block, Memory};
 use crate::driver::{Function, Launch, LoadedKernel};
 use crate::plan::{Access, Grid, Space};
 
 /// The shared memory that a block can have: that of a V100.
 const SHARED_BYTES: usize = 96 << 10;
-/// The size of the buffer for `printf`, as on a GPU. What does not fit is lost.
-const OUTPUT_BYTES: usize = 1 << 20;
 
 /// What a context shares with its running kernels.
 #[derive(Default)]
@@ -99,13 +97,11 @@ impl Invocation {
     ///
     /// # Safety
     /// As [`Program::run`].
-    pub unsafe fn run(&self, device: usize) -> Result<(), String> {
+    pub unsafe fn run(&self, device: usize) -> Result<(), Trap> {
         let Invocation { kernel, grid, arguments, accesses, console } = self;
         let Console { stop, output } = &**console;
         let run = Run { device, grid: *grid, arguments, accesses, stop, output };
         // SAFETY: passed on to the caller.
-        let outcome = unsafe { kernel.program.run(kernel.index, &run) };
-        output.lock().truncate(OUTPUT_BYTES);
-        outcome.map_err(|trap| trap.to_string())
+        unsafe { kernel.program.run(kernel.index, &run) }
     }
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
+use super::interpreter::Trap;
 use super::memory::{Block, pointer};
 use super::module::Invocation;
 use crate::plan::{Mode, Space, Transfer};
@@ -82,7 +83,7 @@ impl Work {
     }
 
     /// Gives the cause if a kernel traps. The pool is missing only once the context has gone.
-    pub fn perform(&self, pool: Option<&ThreadPool>, corrupts: bool) -> Result<(), String> {
+    pub fn perform(&self, pool: Option<&ThreadPool>, corrupts: bool) -> Result<(), Trap> {
         for span in &self.spans {
             span.shape.rows().for_each(|row| span.block.touch(&row));
         }

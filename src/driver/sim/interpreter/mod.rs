@@ -1,17 +1,48 @@
 //! Runs PTX a warp at a time.
+//!
+//! `compile` turns a module into the operations of `code`, `machine` runs them and checks what they
+//! do, and `math` says what each computes.
 
+mod code;
+mod compile;
+mod machine;
+mod math;
+mod registers;
+mod simd;
+mod variables;
+
+use std::fmt;
 use std::ops::Range;
 use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, OnceLock, Weak};
 
 use parking_lot::Mutex;
 
 use crate::error::Result;
 use crate::plan::{Access, Grid};
-use crate::ptx::{self, Signature};
+use crate::ptx::Signature;
+use compile::Code;
+use variables::Variables;
+
+/// The modules that some device has loaded, so that the others need not compile them again.
+static LOADED: Mutex<Vec<Weak<Source>>> = Mutex::new(Vec::new());
 
 /// A module that is ready to run on one device. It owns the module's variables.
 pub(crate) struct Program {
-    kernels: Vec<KernelInfo>,
+    compiled: Arc<Compiled>,
+    variables: Variables,
+    _source: Arc<Source>,
+}
+
+struct Source {
+    text: String,
+    compiled: OnceLock<Result<Arc<Compiled>>>,
+}
+
+struct Compiled {
+    code: Code,
+    /// For each kernel, what its earlier launches have left, so that a small one allocates nothing.
+    spare_blocks: Vec<Mutex<Vec<machine::Block>>>,
 }
 
 #[derive(Clone, Debug)]
@@ -36,30 +67,55 @@ pub(crate) struct Run<'a> {
 }
 
 /// Why a kernel did not run to its end, as a whole sentence.
-#[derive(Clone, Debug, thiserror::Error)]
-#[error("{0}")]
-pub(crate) struct Trap(String);
+#[derive(Clone, Debug)]
+pub(crate) struct Trap {
+    subject: String,
+    deed: String,
+    place: String,
+    /// An access to memory that the launch knows nothing about: "read 4 bytes", and its address.
+    stray: Option<(String, u64)>,
+}
+
+impl Trap {
+    /// Says whose memory a stray access hit. `owner` names that of an address, if it is of note.
+    pub fn trace(mut self, owner: impl FnOnce(u64) -> Option<String>) -> Trap {
+        if let Some((deed, address)) = self.stray.take()
+            && let Some(owner) = owner(address)
+        {
+            self.deed = format!("{deed} through a pointer into {owner}, outside its views");
+        }
+        self
+    }
+}
+
+impl fmt::Display for Trap {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {} ({})", self.subject, self.deed, self.place)
+    }
+}
 
 impl Program {
     /// Refuses an instruction that the simulator does not know, by name and line.
     pub fn compile(text: &str) -> Result<Program> {
-        let module = ptx::parse(text)?;
-        let kernels = module.functions.iter().filter(|it| it.is_kernel && it.body.is_some());
-        let kernels = kernels.map(|kernel| KernelInfo {
-            signature: Signature::of(kernel),
-            max_threads: kernel.max_threads.unwrap_or(1024),
-            static_shared_bytes: 0,
+        let source = Source::find(text);
+        let compiled = source.compiled.get_or_init(|| {
+            let code = compile::compile(text)?;
+            let spare_blocks = code.kernels.iter().map(|_| Mutex::default()).collect();
+            Ok(Arc::new(Compiled { code, spare_blocks }))
         });
-        Ok(Program { kernels: kernels.collect() })
+        let compiled = compiled.clone()?;
+        let variables = Variables::new(&compiled.code.variables)?;
+        Ok(Program { compiled, variables, _source: source })
     }
 
     pub fn kernels(&self) -> &[KernelInfo] {
-        &self.kernels
+        &self.compiled.code.infos
     }
 
     /// The host addresses of a `.global` or `.const` variable.
-    pub fn variable(&self, _name: &str) -> Option<Range<u64>> {
-        None
+    pub fn variable(&self, name: &str) -> Option<Range<u64>> {
+        let index = self.compiled.code.variables.iter().position(|it| it.name == name)?;
+        Some(self.variables.addresses[index].clone())
     }
 
     /// Runs one of [`Program::kernels`] to its end, on the current `rayon` pool.
@@ -67,8 +123,22 @@ impl Program {
     /// # Safety
     /// Each access must be host memory whose provenance is exposed, valid for its mode. Until this
     /// returns, nothing but other kernels may write it, or read what this one may write.
-    pub unsafe fn run(&self, kernel: usize, _run: &Run<'_>) -> Result<(), Trap> {
-        let name = &self.kernels[kernel].signature.name;
-        Err(Trap(format!("kernel `{name}` cannot run: the interpreter is not written yet")))
+    pub unsafe fn run(&self, kernel: usize, run: &Run<'_>) -> Result<(), Trap> {
+        let Compiled { code, spare_blocks } = &*self.compiled;
+        // SAFETY: passed on to the caller.
+        unsafe { machine::run(code, kernel, &spare_blocks[kernel], &self.variables, run) }
+    }
+}
+
+impl Source {
+    fn find(text: &str) -> Arc<Source> {
+        let mut loaded = LOADED.lock();
+        loaded.retain(|source| source.strong_count() > 0);
+        let found = loaded.iter().filter_map(Weak::upgrade).find(|source| source.text == text);
+        found.unwrap_or_else(|| {
+            let source = Arc::new(Source { text: text.into(), compiled: OnceLock::new() });
+            loaded.push(Arc::downgrade(&source));
+            source
+        })
     }
 }

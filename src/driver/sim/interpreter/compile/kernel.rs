@@ -1,0 +1,128 @@
+//! Gathers a kernel and the functions that it can reach.
+
+use rustc_hash::FxHashMap;
+
+use super::{Module, function, layout, registers};
+use crate::driver::sim::interpreter::code::{Action, Kernel, Preset, SharedLayout, Space};
+use crate::driver::sim::interpreter::math::vector;
+use crate::driver::sim::interpreter::registers::{Class, Counts, Register};
+use crate::error::Result;
+use crate::ptx::syntax::Variable;
+use crate::ptx::{Signature, error_at};
+
+/// The space left around each shared variable, so that an overrun lands in no other.
+const SHARED_GAP: usize = 128;
+/// As in CUDA, which gives more only to dynamic shared memory.
+const MAX_STATIC_SHARED_BYTES: usize = 48 << 10;
+const MAX_SHARED_SPAN: usize = 1 << 20;
+const MAX_ARGUMENT_BYTES: usize = 32 << 10;
+
+/// What the functions of one kernel have in common.
+pub(super) struct Linker<'a> {
+    pub module: &'a Module<'a>,
+    pub signature: &'a Signature,
+    pub registers: Counts,
+    presets: FxHashMap<(Preset, Class), Register>,
+    /// The places in the module of the functions found so far, from the kernel on.
+    reached: Vec<usize>,
+    shared: SharedLayout,
+    /// By the line and name of their declarations.
+    shared_starts: FxHashMap<(u32, &'a str), usize>,
+    shared_end: usize,
+    dynamic_align: usize,
+}
+
+pub(super) fn compile(module: &Module<'_>, id: usize, signature: &Signature) -> Result<Kernel> {
+    if signature.parameters.last().is_some_and(|it| it.offset + it.bytes > MAX_ARGUMENT_BYTES) {
+        let line = module.syntax.functions[id].line;
+        return Err(error_at(line, "a kernel's parameters can have at most 32 KiB"));
+    }
+    let mut linker = Linker {
+        module,
+        signature,
+        registers: Counts::default(),
+        presets: FxHashMap::default(),
+        reached: vec![id],
+        shared: SharedLayout::default(),
+        shared_starts: FxHashMap::default(),
+        shared_end: 0,
+        dynamic_align: SHARED_GAP,
+    };
+    let mut bodies = Vec::new();
+    while let Some(&id) = linker.reached.get(bodies.len()) {
+        bodies.push(function::compile(&mut linker, id)?);
+    }
+
+    let presets = linker.presets.iter().map(|(&(preset, _), &register)| (register, preset));
+    let mut presets: Vec<_> = presets.collect();
+    let registers = registers::allocate(&mut bodies, &mut presets);
+    let dynamic_start = (linker.shared_end + SHARED_GAP).next_multiple_of(linker.dynamic_align);
+    let shared = SharedLayout { dynamic_start, grain: 4, ..linker.shared };
+    let (ops, origins, functions) = layout::join(bodies);
+    let repeats = functions.len() > 1
+        || ops.iter().enumerate().any(|(at, op)| op.action.targets().iter().any(|&to| to <= at));
+    let has_syncthreads =
+        ops.iter().any(|op| matches!(op.action, Action::Barrier(it) if it.is_syncthreads));
+    let mut kernel =
+        Kernel { ops, functions, registers, presets, shared, origins, repeats, has_syncthreads };
+
+    for op in &mut kernel.ops {
+        match op.action {
+            Action::Scalar(formula) if op.outputs == 1 => {
+                if let Some(routine) = vector::find(formula, &op.operands[..=op.inputs.into()]) {
+                    op.action = Action::Vector(routine);
+                }
+            }
+            Action::Load(transfer) | Action::Store(transfer) | Action::Atomic(transfer, _)
+                if matches!(transfer.space, Space::Shared | Space::Generic) =>
+            {
+                kernel.shared.grain = kernel.shared.grain.min(transfer.bytes().ilog2());
+            }
+            _ => {}
+        }
+    }
+    Ok(kernel)
+}
+
+impl<'a> Linker<'a> {
+    pub fn preset(&mut self, preset: Preset, class: Class) -> Register {
+        *self.presets.entry((preset, class)).or_insert_with(|| self.registers.add(class))
+    }
+
+    /// Makes a function of the module part of the kernel, and gives its place there.
+    pub fn reach(&mut self, id: usize) -> usize {
+        self.reached.iter().position(|&reached| reached == id).unwrap_or_else(|| {
+            self.reached.push(id);
+            self.reached.len() - 1
+        })
+    }
+
+    /// As [`Linker::reach`], for a function that a pointer may lead to.
+    pub fn reach_if_defined(&mut self, id: usize) {
+        let function = &self.module.syntax.functions[id];
+        if function.body.is_some() && !function.is_kernel {
+            self.reach(id);
+        }
+    }
+
+    /// The address of a shared variable. Only those that a kernel uses take up room.
+    pub fn shared(&mut self, variable: &'a Variable<'a>) -> Result<Preset, String> {
+        if variable.external {
+            self.dynamic_align = self.dynamic_align.max(variable.align);
+            return Ok(Preset::DynamicSharedStart);
+        }
+        let start =
+            *self.shared_starts.entry((variable.line, variable.name)).or_insert_with(|| {
+                let start = self.shared_end + SHARED_GAP;
+                let start = start.next_multiple_of(variable.align.max(SHARED_GAP));
+                self.shared_end = start + variable.bytes;
+                self.shared.variables.push((variable.name.into(), start..self.shared_end));
+                self.shared.static_bytes += variable.bytes;
+                start
+            });
+        if self.shared.static_bytes > MAX_STATIC_SHARED_BYTES || self.shared_end > MAX_SHARED_SPAN {
+            return Err("a kernel can have at most 48 KiB of static shared memory".into());
+        }
+        Ok(Preset::Constant(start as u64))
+    }
+}
