@@ -1,5 +1,6 @@
 //! Use all the GPUs of one machine from one Rust program.
 
+pub mod algorithm;
 mod driver;
 mod error;
 #[cfg(feature = "nbody")]

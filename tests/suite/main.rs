@@ -18,5 +18,6 @@ macro_rules! suite {
 }
 
 suite! {
+    all_pairs,
     copies,
 }
