@@ -20,4 +20,5 @@ macro_rules! suite {
 suite! {
     all_pairs,
     copies,
+    #[cfg(feature = "nbody")] files,
 }

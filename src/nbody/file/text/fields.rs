@@ -19,13 +19,13 @@ impl Separator {
         let mut rest = Some(line);
         std::iter::from_fn(move || {
             let text = match self {
-                Self::Space => Some(rest?.trim_start()).filter(|text| !text.is_empty())?,
+                Self::Space => Some(rest?.trim_ascii_start()).filter(|text| !text.is_empty())?,
                 _ => rest?.trim_start_matches(' '),
             };
             let quoted = quoted_length(text);
             let end = self.find(&text[quoted..]).map(|at| quoted + at);
             rest = end.map(|end| &text[end + 1..]);
-            let field = text[..end.unwrap_or(text.len())].trim();
+            let field = text[..end.unwrap_or(text.len())].trim_ascii();
             Some(if quoted > 0 && quoted == field.len() {
                 field[1..quoted - 1].trim()
             } else {

@@ -23,9 +23,9 @@ impl Line<'_> {
         Place::Line(self.number)
     }
 
-    /// Spreadsheets save an empty row as bare separators.
+    /// Spreadsheets save an empty row as bare separators, and a pasted table may keep its fence.
     pub fn is_empty(&self) -> bool {
-        self.text.chars().all(|c| c.is_whitespace() || matches!(c, ',' | ';' | '"'))
+        self.text.chars().all(|c| c.is_whitespace() || matches!(c, ',' | ';' | '"' | '`'))
     }
 
     /// A row whose first cell is a spreadsheet's error is damaged, and no comment.
@@ -59,6 +59,7 @@ impl<R: Read> Blocks<R> {
 
     /// The next lines that are not empty, or `None` at the end. LF, CRLF and CR each end a line.
     pub fn next(&mut self) -> Result<Option<Vec<Line<'_>>>, Flaw> {
+        self.pending.reserve(BLOCK_BYTES);
         let read = self.input.by_ref().take(BLOCK_BYTES as u64).read_to_end(&mut self.pending)?;
         self.bytes += read as u64;
         check_size(self.bytes)?;
@@ -66,13 +67,14 @@ impl<R: Read> Blocks<R> {
             return Ok(None);
         }
         let end = if read < BLOCK_BYTES { None } else { after_last_line(&self.pending) };
-        let block = self.pending.drain(..end.unwrap_or(self.pending.len()));
-        self.text.clear();
-        self.text.push_str(&String::from_utf8_lossy(block.as_slice()));
+        let rest = self.pending.split_off(end.unwrap_or(self.pending.len()));
+        let block = std::mem::replace(&mut self.pending, rest);
+        // The strict check is many times faster than the lossy conversion.
+        self.text = String::from_utf8(block)
+            .unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned());
 
         let mut lines = Vec::new();
-        let text = self.text.strip_suffix('\r').unwrap_or(&self.text);
-        for text in text.lines().flat_map(|line| line.split('\r')) {
+        for text in split_lines(&self.text) {
             self.lines += 1;
             let line = Line { number: self.lines, text };
             if text.len() > MAX_LINE_BYTES {
@@ -87,6 +89,16 @@ impl<R: Read> Blocks<R> {
     }
 }
 
+fn split_lines(mut text: &str) -> impl Iterator<Item = &str> {
+    std::iter::from_fn(move || {
+        let end = memchr::memchr2(b'\n', b'\r', text.as_bytes()).unwrap_or(text.len());
+        let (line, rest) = text.split_at(end);
+        let is_line = !text.is_empty();
+        text = rest.strip_prefix("\r\n").or(rest.get(1..)).unwrap_or_default();
+        is_line.then_some(line)
+    })
+}
+
 /// A CR at the very end is left for the next block, which may start with its LF.
 fn after_last_line(bytes: &[u8]) -> Option<usize> {
     let bytes = bytes.strip_suffix(b"\r").unwrap_or(bytes);
@@ -95,7 +107,7 @@ fn after_last_line(bytes: &[u8]) -> Option<usize> {
 
 /// A `#` earlier in a row is part of a name, as in `Comet #2`.
 fn without_comment(line: Line) -> Line {
-    let starts = line.text.match_indices('#').map(|(at, _)| &line.text[..at]);
+    let starts = memchr::memchr_iter(b'#', line.text.as_bytes()).map(|at| &line.text[..at]);
     let before = starts.filter(|text| text.ends_with([' ', '\t'])).take(2);
     before.map(|text| Line { text, ..line }).find(Line::could_be_row).unwrap_or(line)
 }

@@ -35,47 +35,56 @@ pub(super) fn count_numbers(line: &str) -> usize {
     words(line).filter(|word| starts_like_number(word) || parse(word).is_some()).count()
 }
 
-/// The decimal marks that a table uses. `1,234` is only known to be a fraction once the rest of the
-/// table has shown that commas do not group thousands.
+/// The decimal marks that a table uses. `1,234` and `1.234` may each be a fraction or a thousand
+/// and more, so they are only taken once the whole table has shown which.
 #[derive(Default)]
 pub(super) struct Marks {
-    first_point: Option<Place>,
-    first_comma: Option<(Place, String)>,
-    comma_is_decimal: bool,
+    point: Mark,
+    comma: Mark,
+}
+
+#[derive(Default)]
+struct Mark {
+    /// Whether some number has it where it cannot group thousands.
+    is_decimal: bool,
+    /// The first number that has it where it could.
+    doubtful: Option<(Place, String)>,
 }
 
 impl Marks {
     /// Takes note of a field that holds a number.
     pub fn note(&mut self, field: &str, place: Place) {
-        if self.first_point.is_none() && field.contains('.') {
-            self.first_point = Some(place);
-        }
-        if let Some(comma) = memchr::memchr(b',', field.as_bytes()) {
-            self.first_comma.get_or_insert_with(|| (place, quote(field)));
-            let (before, after) =
-                (field[..comma].trim_start_matches(['+', '-', '−']), &field[comma + 1..]);
-            let could_group = (1..=3).contains(&before.len())
-                && !before.starts_with('0')
-                && after.len() == 3
-                && after.bytes().all(|byte| byte.is_ascii_digit());
-            self.comma_is_decimal |= !could_group;
+        let Some(at) = field.bytes().position(|byte| matches!(byte, b'.' | b',')) else { return };
+        let mark = if field.as_bytes()[at] == b'.' { &mut self.point } else { &mut self.comma };
+        let (before, after) = (&field[..at], &field[at + 1..]);
+        let could_group = after.len() == 3
+            && after.bytes().all(|byte| byte.is_ascii_digit())
+            && matches!(before.trim_start_matches(['+', '-', '−']).as_bytes(), [b'1'..=b'9', rest @ ..] if rest.len() <= 2);
+        if could_group {
+            mark.doubtful.get_or_insert_with(|| (place, quote(field)));
+        } else {
+            mark.is_decimal = true;
         }
     }
 
     pub fn append(&mut self, later: Self) {
-        self.first_point = self.first_point.or(later.first_point);
-        self.first_comma = self.first_comma.take().or(later.first_comma);
-        self.comma_is_decimal |= later.comma_is_decimal;
+        for (mark, later) in [(&mut self.point, later.point), (&mut self.comma, later.comma)] {
+            mark.is_decimal |= later.is_decimal;
+            mark.doubtful = mark.doubtful.take().or(later.doubtful);
+        }
     }
 
     pub fn check(self) -> Result<(), Flaw> {
-        let Some((place, field)) = self.first_comma else { return Ok(()) };
-        let doubt = match self.first_point {
-            Some(point) => format!("{field} has a comma, but a number on {point} has a point"),
-            None if self.comma_is_decimal => return Ok(()),
-            None => format!("the comma in {field} may mark decimals or thousands"),
+        let doubtful = match (self.point.is_decimal, self.comma.is_decimal) {
+            (_, false) => self.comma.doubtful,
+            (false, true) => self.point.doubtful,
+            (true, true) => self.comma.doubtful.or(self.point.doubtful),
         };
-        let reason = format!("{doubt}; write decimal points, and no separator for thousands");
+        let Some((place, field)) = doubtful else { return Ok(()) };
+        let reason = format!(
+            "in {field}, the mark may start the decimals or group the thousands; write decimal \
+             points throughout, and nothing between thousands"
+        );
         Err(Flaw::content(reason).at(place))
     }
 }
