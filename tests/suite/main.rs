@@ -21,4 +21,5 @@ suite! {
     all_pairs,
     copies,
     #[cfg(feature = "nbody")] files,
+    #[cfg(feature = "nbody")] nbody,
 }

@@ -23,6 +23,7 @@ use std::path::Path;
 
 use flate2::read::MultiGzDecoder;
 
+pub use super::MAX_BODIES;
 pub use columns::Columns;
 pub use destination::Destination;
 use error::Flaw;
@@ -30,8 +31,6 @@ pub use error::{Error, ErrorKind, Place};
 pub use output::Output;
 pub use table::{Layout, Table};
 
-/// The most bodies that a file may hold.
-pub const MAX_BODIES: usize = 100_000_000;
 /// The most bytes that a file may hold, before and after it is unzipped.
 pub const MAX_FILE_BYTES: u64 = 32 << 30;
 /// The most bytes that a line of text may hold.
