@@ -22,4 +22,5 @@ suite! {
     copies,
     #[cfg(feature = "nbody")] files,
     #[cfg(feature = "nbody")] nbody,
+    #[cfg(feature = "cli")] program,
 }

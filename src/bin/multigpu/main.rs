@@ -1,3 +1,41 @@
 //! The `multigpu` program.
 
-fn main() {}
+mod common;
+mod devices;
+mod nbody;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use common::{Common, notice};
+
+/// Use all the GPUs of one machine.
+#[derive(Parser)]
+#[command(version)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    common: Common,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// List the devices, and each pair's route with its reason
+    Devices,
+    /// Simulate gravity between all pairs of bodies
+    Nbody(Box<nbody::Arguments>),
+}
+
+fn main() -> ExitCode {
+    let Arguments { command, common } = Arguments::parse();
+    let outcome = match command {
+        Command::Devices => devices::run(&common),
+        Command::Nbody(arguments) => nbody::run(&common, &arguments),
+    };
+    outcome.unwrap_or_else(|error| {
+        notice(format_args!("error: {error:#}"));
+        ExitCode::FAILURE
+    })
+}

@@ -1,0 +1,98 @@
+//! The bodies that a run starts from, and what is said when they will not do.
+
+use std::path::Path;
+
+use anyhow::{Result, anyhow};
+use multigpu::Runtime;
+use multigpu::nbody::file::{self, ErrorKind, Table};
+use multigpu::nbody::{self, Settings, System, plummer};
+
+use super::Arguments;
+use crate::common::{counted, notice};
+
+pub enum Start<'a> {
+    File { path: &'a Path, table: Table },
+    Sphere { bodies: usize, seed: u64 },
+}
+
+impl<'a> Start<'a> {
+    /// Needs no device, so that a bad file is refused before any is opened.
+    pub fn read(arguments: &'a Arguments) -> Result<Self> {
+        let Some(path) = &arguments.file else {
+            return Ok(Self::Sphere { bodies: arguments.bodies, seed: arguments.seed });
+        };
+        let table =
+            file::read(path, arguments.columns.as_ref()).map_err(|error| match error.kind {
+                ErrorKind::Layout => anyhow!(
+                    "{error}; name each column with --columns, as in --columns id,x,y,z,vx,vy,vz,m"
+                ),
+                _ => error.into(),
+            })?;
+        Ok(Self::File { path, table })
+    }
+
+    pub fn count(&self) -> usize {
+        match self {
+            Self::File { table, .. } => table.bodies.len(),
+            Self::Sphere { bodies, .. } => *bodies,
+        }
+    }
+
+    pub fn columns(&self) -> Option<String> {
+        match self {
+            Self::File { table, .. } => Some(table.layout.columns.to_string()),
+            Self::Sphere { .. } => None,
+        }
+    }
+
+    /// Puts the bodies on the devices.
+    pub fn load(&self, runtime: &Runtime, settings: Settings) -> Result<System> {
+        let loaded = System::check_fits(runtime, self.count()).and_then(|()| match self {
+            Self::File { table, .. } => System::new(runtime, &table.bodies, settings),
+            Self::Sphere { bodies, seed } => {
+                System::new(runtime, &plummer(*bodies, *seed), settings)
+            }
+        });
+        loaded.map_err(|error| match (self, error) {
+            (Self::File { path, table }, nbody::Error::Coincident { first, second }) => anyhow!(
+                "{}: the bodies on {} and {} are at the same place, where gravity has no finite \
+                 value; remove one, or give --softening",
+                path.display(),
+                table.place(first),
+                table.place(second),
+            ),
+            (Self::File { path, .. }, error) => anyhow!("{}: {error}", path.display()),
+            (Self::Sphere { .. }, error) => error.into(),
+        })
+    }
+
+    /// Says what the bodies are, and how their file was understood.
+    pub fn announce(&self) {
+        let bodies = counted(self.count() as u64, "body", "bodies");
+        match self {
+            Self::Sphere { seed, .. } => {
+                notice(format_args!("Made a Plummer sphere of {bodies} from seed {seed}"))
+            }
+            Self::File { path, table } => {
+                notice(format_args!(
+                    "Read {bodies} from {}, with the columns {}",
+                    path.display(),
+                    table.layout
+                ));
+                if !table.skipped.is_empty() {
+                    notice(format_args!("Took no body from {}", some_lines(&table.skipped)));
+                }
+            }
+        }
+    }
+}
+
+fn some_lines(lines: &[u64]) -> String {
+    const SHOWN: usize = 8;
+    let shown: Vec<_> = lines.iter().take(SHOWN).map(u64::to_string).collect();
+    match lines.len() {
+        1 => format!("line {}", lines[0]),
+        ..=SHOWN => format!("lines {}", shown.join(", ")),
+        all => format!("lines {} and {} more", shown.join(", "), all - SHOWN),
+    }
+}
