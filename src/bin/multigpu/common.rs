@@ -42,6 +42,19 @@ enum RouteChoice {
 }
 
 impl Common {
+    /// All slices of a card share the driver's eight hardware queues, where a stream that waits
+    /// holds up others. Asks for more, unless the user has chosen.
+    ///
+    /// # Safety
+    /// No other thread may exist.
+    pub unsafe fn widen_queues_for_slices(&self) {
+        const QUEUES: &str = "CUDA_DEVICE_MAX_CONNECTIONS";
+        if self.devices.contains('/') && std::env::var_os(QUEUES).is_none() {
+            // SAFETY: by the caller's promise, nothing else reads the environment.
+            unsafe { std::env::set_var(QUEUES, "32") };
+        }
+    }
+
     pub fn open(&self) -> Result<Runtime> {
         let options =
             Options::new().staged(self.route == RouteChoice::Staged).trace(self.trace.is_some());

@@ -30,6 +30,8 @@ enum Command {
 
 fn main() -> ExitCode {
     let Arguments { command, common } = Arguments::parse();
+    // SAFETY: no thread has been started.
+    unsafe { common.widen_queues_for_slices() };
     let outcome = match command {
         Command::Devices => devices::run(&common),
         Command::Nbody(arguments) => nbody::run(&common, &arguments),
