@@ -5,10 +5,10 @@ use super::Error;
 /// The arithmetic of the forces. The state and the energies are always `f64`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Precision {
-    /// Forces are right to about 1e-15.
+    /// Right to 13 digits or more.
     #[default]
     F64,
-    /// Forces are right to about 1e-6. Those of close pairs are still computed in `f64`.
+    /// About twice as fast, and right to five or six digits. Close pairs still get `f64`.
     F32,
 }
 

@@ -5,6 +5,7 @@ use std::array::from_fn;
 use anyhow::Result;
 use multigpu::nbody::{Body, Error, Precision, Settings, System, plummer};
 use multigpu::sim::{Call, Simulator};
+use multigpu::topology::Topology;
 use multigpu::{Options, Runtime};
 
 use crate::support::{is_simulated, message, open, open_with, require, simulate, spec_of};
@@ -12,7 +13,8 @@ use crate::support::{is_simulated, message, open, open_with, require, simulate, 
 tests![
     forces_and_energy_match_plain_sums,
     any_count_of_bodies_is_valid,
-    large_systems_match_plain_sums,
+    a_large_system_is_right_and_the_same_on_slices,
+    a_watchdog_shortens_the_launches_and_changes_no_bit,
     units_and_origin_do_not_matter,
     each_body_is_right_over_a_wide_range,
     a_close_pair_keeps_its_force_in_f32,
@@ -112,14 +114,32 @@ fn any_count_of_bodies_is_valid() -> Result<()> {
     Ok(())
 }
 
-/// These have longer spans, and are cut into several launches.
-fn large_systems_match_plain_sums() -> Result<()> {
+/// Its spans are longer than its tiles.
+fn a_large_system_is_right_and_the_same_on_slices() -> Result<()> {
     require(!is_simulated(), "needs a GPU")?;
-    let rt = open()?;
-    for (count, precision) in [(70_001, Precision::F64), (70_001, Precision::F32), (270_001, Precision::F32)] {
-        let settings = settings(precision, 0.0);
-        assert_forces(&System::new(&rt, &plummer(count, 3), settings)?, settings, count / 100)?;
+    let (whole, slices) = (Runtime::open(&spec_of(1))?, Runtime::open(&spec_of(3))?);
+    let bodies = plummer(70_001, 3);
+    for settings in PRECISIONS.map(|precision| settings(precision, 0.0)) {
+        let system = System::new(&whole, &bodies, settings)?;
+        assert_forces(&system, settings, 499)?;
+        assert!(System::new(&slices, &bodies, settings)?.accelerations()? == system.accelerations()?);
     }
+    Ok(())
+}
+
+fn a_watchdog_shortens_the_launches_and_changes_no_bit() -> Result<()> {
+    let bodies = plummer(5900, 3);
+    let run = |watchdog| -> Result<_> {
+        let mut topology = Topology::switch(1);
+        topology.devices[0].multiprocessors = 1;
+        topology.devices[0].watchdog = watchdog;
+        let simulator = Simulator::with_topology(topology);
+        let rt = simulate(Options::new(), &simulator)?;
+        let system = System::new(&rt, &bodies, settings(Precision::F32, 0.01))?;
+        Ok((simulator.report().calls(Call::Launch), system.accelerations()?))
+    };
+    let ((few, expected), (more, got)) = (run(false)?, run(true)?);
+    assert!(few < more && got == expected, "{few} launches, and {more}");
     Ok(())
 }
 
