@@ -1,8 +1,12 @@
 //! Use all the GPUs of one machine from one Rust program.
 
+#[cfg(test)]
+extern crate self as multigpu;
+
 pub mod algorithm;
 mod driver;
 mod error;
+mod names;
 #[cfg(feature = "nbody")]
 pub mod nbody;
 mod nvrtc;

@@ -53,3 +53,16 @@ extern "C" __global__ void reverse(uint32_t* values, uint32_t n) {
 }
 
 extern "C" __global__ void address_of(const uint32_t* view, uint64_t* out) { *out = uint64_t(view); }
+
+extern "C" __global__ void add_at_once(uint32_t* values, size_t n, uint32_t amount) {
+    size_t i = thread_index();
+    if (i < n) atomicAdd_system(&values[i], amount);
+}
+
+// Two of these see each other only if they run at the same time.
+extern "C" __global__ void meet(uint32_t* arrived, uint32_t* seen, uint32_t patience) {
+    atomicAdd_system(arrived, 1);
+    uint32_t count = 0;
+    for (uint32_t look = 0; look < patience && count < 2; look++) count = atomicAdd_system(arrived, 0);
+    *seen = count;
+}

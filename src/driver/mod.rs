@@ -47,6 +47,7 @@ pub(crate) struct Graph(pub u64);
 pub(crate) enum Image<'a> {
     Ptx(&'a str),
     /// A cubin or a fatbin.
+    #[cfg_attr(not(feature = "cuda"), allow(dead_code))]
     Binary(&'a [u8]),
 }
 

@@ -24,7 +24,7 @@ impl<T> Operation<T> {
         let Operation { fence, waits, accesses, work, observer, owners } = self;
         let work = match work {
             Work::Nothing => Work::Nothing,
-            Work::Report => Work::Report,
+            Work::Report(device) => Work::Report(device),
             Work::Zero => Work::Zero,
             Work::Copy(transfer) => Work::Copy(transfer),
             Work::Task(task) => Work::Task(map(task)),
@@ -36,8 +36,9 @@ impl<T> Operation<T> {
 pub(crate) enum Work<T> {
     /// Only its waits and accesses matter.
     Nothing,
-    /// Tells its observer of a failure in its lane that nobody has been told of.
-    Report,
+    /// Tells its observer of a failure in its lane that involves this device, and that nobody has
+    /// been told of.
+    Report(usize),
     /// Zeroes its one access.
     Zero,
     /// An end that has no access is the caller's memory.

@@ -201,8 +201,8 @@ impl<E: Executor> Sequence<E> {
         self.guests[device].retain(|fence| !self.executor.is_done(fence));
         for lane in Lane::all_of(device).chain(guests.iter().map(Fence::lane)) {
             if self.lanes[lane.index()].unreported || !self.is_idle(lane) {
-                self.emit(Target::Lane(lane), &[], Work::Report, Some(observer.clone()));
-                self.lanes[lane.index()].unreported = false;
+                self.emit(Target::Lane(lane), &[], Work::Report(device), Some(observer.clone()));
+                self.lanes[lane.index()].unreported = lane.device() != device;
             }
         }
     }

@@ -40,6 +40,12 @@ impl Device {
         self.engine.memory_limit.min(self.info().memory_bytes)
     }
 
+    /// The bytes that the driver could still hand out on its card, to any process.
+    pub fn available_memory(&self) -> Result<u64> {
+        super::engine::refuse_on_worker()?;
+        self.engine.crew.call(self.index, |worker| worker.context.available_memory()).wait()
+    }
+
     /// What joins the devices of its runtime.
     pub fn topology(&self) -> &Topology {
         &self.engine.crew.topology

@@ -10,10 +10,10 @@ use super::variable::Tokens;
 use super::{Device, Engine, Runtime};
 use crate::driver::{self, Image, LoadedKernel};
 use crate::error::{Error, Result};
-use crate::nvrtc;
 use crate::plan::{Grid, Owner};
 use crate::ptx::{self, Parameter};
 use crate::worker::{Crew, Routine};
+use crate::{names, nvrtc};
 
 /// The limits of every GPU since Kepler, along x, y and z.
 const MAX_BLOCKS: [usize; 3] = [i32::MAX as usize, 65_535, 65_535];
@@ -105,7 +105,7 @@ impl Module {
             })?;
         let functions = self.0.kernels.iter().zip(&positions).map(|(all, &at)| all[at].function);
         let routine = Routine {
-            name: name.into(),
+            name: names::intern(name),
             functions: functions.collect(),
             prints: self.0.prints,
             module: self.owner(),
@@ -186,7 +186,7 @@ pub struct Kernel {
 impl Kernel {
     /// Its name in its module.
     pub fn name(&self) -> &str {
-        &self.routine.name
+        self.routine.name
     }
 
     pub(super) fn routine(&self) -> Arc<Routine> {

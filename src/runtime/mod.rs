@@ -9,6 +9,8 @@ mod engine;
 mod interop;
 mod kernel;
 mod local;
+#[cfg(test)]
+mod mutation_test;
 mod options;
 mod pending;
 mod replay;
@@ -138,11 +140,6 @@ impl Runtime {
     /// The operations that have finished. Empty unless [`Options::trace`] was set.
     pub fn trace(&self) -> Trace {
         self.engine.crew.trace()
-    }
-
-    #[cfg(test)]
-    pub(crate) fn forget_waits(&self, kind: crate::plan::mutation::WaitKind) {
-        self.engine.with_planner(|planner| planner.forget_waits(kind)).unwrap();
     }
 }
 

@@ -7,7 +7,7 @@ use super::{Device, Engine, Runtime};
 use crate::driver::sim::Simulator;
 use crate::driver::{self, Driver};
 use crate::error::Result;
-use crate::worker::Crew;
+use crate::worker::{Crew, Settings};
 
 /// Opens a [`Runtime`] with other than the default settings.
 ///
@@ -23,7 +23,7 @@ pub struct Options {
     pub(super) memory_limit: u64,
     pub(super) staging_bytes: u64,
     pub(super) probe_deadline: Duration,
-    trace: bool,
+    workers: Settings,
 }
 
 impl Default for Options {
@@ -33,7 +33,7 @@ impl Default for Options {
             memory_limit: u64::MAX,
             staging_bytes: 24 << 20,
             probe_deadline: Duration::from_secs(5),
-            trace: false,
+            workers: Settings::default(),
         }
     }
 }
@@ -51,7 +51,13 @@ impl Options {
 
     /// Keeps a timeline for [`Runtime::trace`].
     pub fn trace(self, trace: bool) -> Options {
-        Options { trace, ..self }
+        Options { workers: Settings { trace, ..self.workers }, ..self }
+    }
+
+    /// Runs one operation at a time in the whole runtime, so that a fault on a GPU names the very
+    /// launch that caused it. This is slow.
+    pub fn synchronous(self, synchronous: bool) -> Options {
+        Options { workers: Settings { synchronous, ..self.workers }, ..self }
     }
 
     /// The most memory that buffers and caches may take on each device. The default is all of it.
@@ -82,7 +88,7 @@ impl Options {
 
     fn start(self, driver: Arc<dyn Driver>, fallback: Option<String>) -> Result<Runtime> {
         driver.topology().check()?;
-        let (crew, threads) = Crew::start(driver, self.trace)?;
+        let (crew, threads) = Crew::start(driver, self.workers)?;
         let engine = Arc::new(Engine::new(crew, self));
         let devices = Device::all_of(&engine);
         Ok(Runtime { engine, devices, threads: Some(threads), fallback })

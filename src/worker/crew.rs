@@ -14,6 +14,7 @@ use super::host::HostPool;
 use super::poison::Poison;
 use super::progress::Progress;
 use super::station::Station;
+use super::suspects::Alone;
 use super::traffic::{Meter, Traffic};
 use super::{Operation, Task, Workspace};
 use crate::driver::Driver;
@@ -21,6 +22,13 @@ use crate::error::{Error, Result};
 use crate::plan::{Claim, Executor, Fence, Lane};
 use crate::topology::Topology;
 use crate::trace::Trace;
+
+/// What makes workers slower, and their work easier to follow.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Settings {
+    pub trace: bool,
+    pub synchronous: bool,
+}
 
 pub(crate) struct Crew {
     pub topology: Topology,
@@ -30,12 +38,13 @@ pub(crate) struct Crew {
     pub(super) meter: Meter,
     pub(super) opened: Instant,
     pub(super) trace: Option<Mutex<Trace>>,
+    pub(super) alone: Option<Alone>,
     closing: AtomicBool,
 }
 
 impl Crew {
     /// Starts a worker for each of the driver's devices, and waits until all have a context.
-    pub fn start(driver: Arc<dyn Driver>, trace: bool) -> Result<(Arc<Crew>, Threads)> {
+    pub fn start(driver: Arc<dyn Driver>, settings: Settings) -> Result<(Arc<Crew>, Threads)> {
         let topology = driver.topology().clone();
         let (stations, ends): (Vec<_>, Vec<_>) = (topology.devices.iter())
             .map(|_| {
@@ -50,7 +59,8 @@ impl Crew {
             poison: Poison::default(),
             host_pool: HostPool::default(),
             opened: Instant::now(),
-            trace: trace.then(Mutex::default),
+            trace: settings.trace.then(Mutex::default),
+            alone: settings.synchronous.then(Alone::default),
             closing: AtomicBool::new(false),
         });
 
@@ -83,7 +93,7 @@ impl Crew {
         let (sender, reply) = oneshot::channel();
         let crew = self.clone();
         self.stations[device].request(Box::new(move |workspace| {
-            _ = sender.send(request(workspace).inspect_err(|error| crew.notice(device, error)));
+            _ = sender.send(request(workspace).map_err(|error| crew.notice(device, error)));
         }));
         Reply(reply)
     }
@@ -105,20 +115,28 @@ impl Crew {
         self.trace.as_ref().map(|trace| trace.lock().clone()).unwrap_or_default()
     }
 
-    /// Latches an error that a device's driver gave, if it is a fault.
-    pub(super) fn notice(&self, device: usize, error: &Error) {
-        if matches!(error, Error::Fault { .. }) {
-            self.lose(device, error);
+    /// Latches an error if it is a fault of this device's card, and not one that poison has brought
+    /// from another. Returns what to report.
+    pub(super) fn notice(&self, device: usize, error: Error) -> Error {
+        match error {
+            Error::Fault { device: first, .. } if self.topology.same_card(first, device) => {
+                self.lose(device, error)
+            }
+            _ => error,
         }
     }
 
-    pub(super) fn lose(&self, device: usize, error: &Error) {
+    /// Ends every device of a card. Returns the first cause that was given for it.
+    pub(super) fn lose(&self, device: usize, error: Error) -> Error {
+        let mut first = self.name_suspects(device, error);
+        // Always in the same order, so that threads agree on which was first.
         for (other, station) in self.stations.iter().enumerate() {
             if self.topology.same_card(device, other) {
-                station.lost.get_or_init(|| error.clone());
+                first = station.lost.get_or_init(|| first).clone();
                 station.wake();
             }
         }
+        first
     }
 
     pub(super) fn progress(&self, lane: Lane) -> &Progress {

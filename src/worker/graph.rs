@@ -1,6 +1,7 @@
 //! Turns operations into a CUDA graph, by giving them to streams that are being captured.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -51,11 +52,19 @@ impl Graph {
         added.and(graph)
     }
 
-    /// Has the other devices print what a finished run gave to `printf`.
-    pub(super) fn flush_guests(&self) {
-        for &device in self.printers.iter().filter(|&&device| device != self.device) {
-            self.crew.stations[device].request(Box::new(Workspace::flush_output));
-        }
+    /// Has the other devices print what a finished run gave to `printf`. Each then sets a flag.
+    pub(super) fn flush_guests(&self) -> Vec<Arc<AtomicBool>> {
+        let flush = |&device: &usize| {
+            let flag = Arc::new(AtomicBool::new(false));
+            let (crew, host, printed) = (self.crew.clone(), self.device, flag.clone());
+            self.crew.stations[device].request(Box::new(move |workspace| {
+                workspace.flush_output();
+                printed.store(true, Ordering::Release);
+                crew.stations[host].wake();
+            }));
+            flag
+        };
+        self.printers.iter().filter(|&&device| device != self.device).map(flush).collect()
     }
 }
 

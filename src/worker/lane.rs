@@ -4,6 +4,8 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use super::poison::Unreported;
+use super::progress::InFlight;
 use super::timing::Clock;
 use super::{Crew, Operation, Task, Workspace, drop_safely, host, task};
 use crate::driver::{Context, Event, Stream};
@@ -77,7 +79,9 @@ pub(super) struct LaneQueue {
     completed: u64,
     /// The number of the last kernel that may print.
     last_printer: u64,
-    unreported: Option<Error>,
+    /// For a graph at the front that has run, the flags of other devices that have yet to print.
+    guests_printing: Option<Vec<Arc<AtomicBool>>>,
+    unreported: Unreported,
     clock: Clock,
 }
 
@@ -94,7 +98,8 @@ impl LaneQueue {
             enqueued: 0,
             completed: 0,
             last_printer: 0,
-            unreported: None,
+            guests_printing: None,
+            unreported: Unreported::default(),
             clock: Clock::default(),
         }
     }
@@ -148,8 +153,8 @@ impl LaneQueue {
             entry.failure = Some(error);
             State::Over
         });
-        if let Some(error) = &entry.failure {
-            tools.crew.notice(self.lane.device(), error);
+        if let Some(error) = entry.failure.take() {
+            entry.failure = Some(tools.crew.notice(self.lane.device(), error));
             self.is_held = true;
         }
         if matches!(entry.state, State::Enqueued { .. }) && !self.is_held {
@@ -183,7 +188,7 @@ impl LaneQueue {
             return Some(Err(error));
         }
         Some(match operation.work {
-            Work::Nothing | Work::Report if operation.accesses.is_empty() => Ok(State::Over),
+            Work::Nothing | Work::Report(_) if operation.accesses.is_empty() => Ok(State::Over),
             Work::Task(Task::Loan(_)) => Err(self.lend(tools).err()?),
             _ if self.lane.is_stream() => self.enqueue(tools),
             _ => host::start(&tools.crew, self.lane.device(), operation)
@@ -228,9 +233,8 @@ impl LaneQueue {
         for fence in entry.operation.waits.iter() {
             let recorded = crew.progress(fence.lane()).events.read();
             // An event that has left the list belongs to work that is done.
-            if let Ok(index) = recorded.binary_search_by_key(&fence.number(), |(number, _)| *number)
-            {
-                context.wait(stream, recorded[index].1)?;
+            if let Ok(index) = recorded.binary_search_by_key(&fence.number(), |it| it.number) {
+                context.wait(stream, recorded[index].event)?;
             }
         }
         Ok(stream)
@@ -252,20 +256,33 @@ impl LaneQueue {
         let start = crew.trace.as_ref().map(|_| events.take(context)).transpose()?;
         start.map(|start| context.record(start, stream)).transpose()?;
 
-        // A closure may have enqueued work before it failed, so the event follows in any case.
-        entry.failure = task::enqueue(workspace, stream, &mut entry.operation).err();
+        // Listed first, so that whoever sees its fault can name it.
+        let (number, suspect) = (entry.operation.fence.number(), task::suspect(&entry.operation));
+        let in_flight = &crew.progress(self.lane).events;
+        in_flight.write().push_back(InFlight { number, event: end, suspect });
+        let device = workspace.device;
+        let enqueued = match &crew.alone {
+            None => task::enqueue(workspace, stream, &mut entry.operation),
+            Some(alone) => alone.run(device, suspect, || {
+                let enqueued = task::enqueue(workspace, stream, &mut entry.operation);
+                drain(crew, workspace, stream);
+                enqueued
+            }),
+        };
+        entry.failure = enqueued.err();
         if entry.failure.is_none() {
             task::transfers(&entry.operation).iter().for_each(|it| crew.meter.count(it));
         }
+        // A closure may have enqueued work before it failed, so the event follows in any case.
         if let Err(error) = workspace.context.record(end, stream) {
             drain(crew, workspace, stream);
+            in_flight.write().pop_back();
             return Err(error);
         }
-        self.enqueued = entry.operation.fence.number();
+        self.enqueued = number;
         if task::prints(&entry.operation) {
             self.last_printer = self.enqueued;
         }
-        crew.progress(self.lane).events.write().push_back((self.enqueued, end));
         Ok(State::Enqueued { start })
     }
 
@@ -274,13 +291,13 @@ impl LaneQueue {
     fn poll(&mut self, tools: &mut Tools) {
         let Tools { workspace, crew, .. } = tools;
         let recorded = crew.progress(self.lane).events.read();
-        let oldest = recorded.partition_point(|(number, _)| *number <= self.completed);
+        let oldest = recorded.partition_point(|it| it.number <= self.completed);
         let mut ask = || -> Result<()> {
-            if workspace.context.is_complete(recorded[oldest].1)? {
-                self.completed = recorded[oldest].0;
+            if workspace.context.is_complete(recorded[oldest].event)? {
+                self.completed = recorded[oldest].number;
                 let mut back = 1;
                 while oldest + back < recorded.len() {
-                    let (number, event) = recorded[recorded.len() - back];
+                    let InFlight { number, event, .. } = recorded[recorded.len() - back];
                     if workspace.context.is_complete(event)? {
                         self.completed = number;
                         break;
@@ -293,6 +310,7 @@ impl LaneQueue {
         if crew.loss(workspace.device).is_none() && ask().is_ok() {
             return;
         }
+        drop(recorded);
         drain(crew, workspace, self.stream.expect("work was enqueued"));
         let unconfirmed = self.entries.range_mut(..self.started);
         for entry in unconfirmed.filter(|entry| entry.operation.fence.number() > self.completed) {
@@ -301,7 +319,7 @@ impl LaneQueue {
         self.completed = self.enqueued;
     }
 
-    fn front_has_finished(&self, crew: &Crew) -> bool {
+    fn front_has_finished(&mut self, crew: &Crew) -> bool {
         let Entry { operation, state, .. } = &self.entries[0];
         let has_run = match state {
             State::Waiting => false,
@@ -309,7 +327,13 @@ impl LaneQueue {
             State::Delegated(flag) => flag.load(Ordering::Acquire),
             State::Over => true,
         };
-        has_run && self.waits_are_done(crew, operation)
+        if !has_run || !self.waits_are_done(crew, operation) {
+            return false;
+        }
+        let Work::Task(Task::Graph(graph)) = &operation.work else { return true };
+        let printing = self.guests_printing.get_or_insert_with(|| graph.flush_guests());
+        printing.retain(|flag| !flag.load(Ordering::Acquire));
+        self.guests_printing.take_if(|printing| printing.is_empty()).is_some()
     }
 
     fn retire_front(&mut self, tools: &mut Tools) {
@@ -320,7 +344,7 @@ impl LaneQueue {
         let Tools { workspace, events, crew } = tools;
         let progress = crew.progress(self.lane);
         if let State::Enqueued { start } = state {
-            let (_, end) = progress.events.write().pop_front().expect("it was enqueued");
+            let end = progress.events.write().pop_front().expect("it was enqueued").event;
             if let Some(start) = start {
                 self.clock.add_span(crew, &mut *workspace.context, events, &operation, start, end);
             }
@@ -328,17 +352,13 @@ impl LaneQueue {
         }
 
         let mut failure = crew.poison.settle(&operation, failure);
-        match operation.work {
-            Work::Report => failure = self.unreported.take().or(failure),
-            _ if self.unreported.is_none() => self.unreported.clone_from(&failure),
+        match (&operation.work, &failure) {
+            (&Work::Report(device), _) => failure = self.unreported.take(device).or(failure),
+            (_, Some(error)) => self.unreported.add(&operation, error),
             _ => {}
         }
         if let (Some(observer), Some(error)) = (&operation.observer, &failure) {
             observer.fail(error);
-        }
-
-        if let Work::Task(Task::Graph(graph)) = &operation.work {
-            graph.flush_guests();
         }
 
         let number = operation.fence.number();
@@ -356,6 +376,6 @@ fn drain(crew: &Crew, workspace: &mut Workspace, stream: Stream) {
     if crew.loss(workspace.device).is_none()
         && let Err(error) = workspace.context.synchronize(stream)
     {
-        crew.lose(workspace.device, &error);
+        crew.lose(workspace.device, error);
     }
 }

@@ -18,11 +18,12 @@ mod poison;
 mod probe;
 mod progress;
 mod station;
+mod suspects;
 mod task;
 mod timing;
 mod traffic;
 
-pub(crate) use crew::{Crew, Dispatcher, Threads};
+pub(crate) use crew::{Crew, Dispatcher, Settings, Threads};
 pub(crate) use event_loop::{as_worker, is_worker_thread, spin_until};
 pub(crate) use graph::Graph;
 pub(crate) use loan::Loan;

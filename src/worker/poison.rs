@@ -70,6 +70,26 @@ impl Poison {
     }
 }
 
+/// The failures of one lane that no wait for a device has given yet, each with the devices that it
+/// involves, a bit each. Only the first is kept for each set of devices.
+#[derive(Default)]
+pub(super) struct Unreported(Vec<(u32, Error)>);
+
+impl Unreported {
+    pub fn add(&mut self, operation: &Operation, error: &Error) {
+        let touched = operation.accesses.iter().filter_map(|access| access.place.space.device());
+        let devices = touched.fold(1 << operation.fence.lane().device(), |all, it| all | 1 << it);
+        if self.0.iter().all(|(known, _)| *known != devices) {
+            self.0.push((devices, error.clone()));
+        }
+    }
+
+    pub fn take(&mut self, device: usize) -> Option<Error> {
+        let involved = self.0.extract_if(.., |(devices, _)| *devices & 1 << device != 0);
+        involved.map(|(_, error)| error).reduce(|first, _| first)
+    }
+}
+
 /// Whether the operation moves poison byte for byte with the data, and so runs in spite of it.
 /// Otherwise what a copy poisons would depend on how its route cuts it into chunks.
 pub(super) fn carries(operation: &Operation) -> bool {

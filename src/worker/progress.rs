@@ -54,10 +54,18 @@ define_counter!(atomic);
 pub(super) struct Progress {
     pub issued: CachePadded<Counter>,
     pub done: CachePadded<Counter>,
-    /// The number and the event of each operation that is issued and not done, in order. An event
-    /// is reused only after it has left this list, so whoever holds the lock cannot see it recorded
-    /// again.
-    pub events: CachePadded<RwLock<std::collections::VecDeque<(u64, Event)>>>,
+    /// The operations that are in the stream and not done, in order. An event is reused only after
+    /// it has left this list, so whoever holds the lock cannot see it recorded again.
+    pub events: CachePadded<RwLock<std::collections::VecDeque<InFlight>>>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct InFlight {
+    pub number: u64,
+    /// Recorded by the time that the operation is issued.
+    pub event: Event,
+    /// Its name, if it may run kernels.
+    pub suspect: Option<&'static str>,
 }
 
 #[cfg(test)]

@@ -48,7 +48,7 @@ impl Drop for Workspace {
 
 /// A kernel on all devices.
 pub(crate) struct Routine {
-    pub name: String,
+    pub name: &'static str,
     pub functions: Vec<Function>,
     /// Whether it may call `printf`.
     pub prints: bool,
@@ -87,6 +87,15 @@ impl Task {
         Task::Closure { label, closure: Some(Box::new(closure)), owner }
     }
 
+    pub(super) fn name(&self) -> &'static str {
+        match self {
+            Task::Launch(launch) => launch.routine.name,
+            Task::Closure { label, .. } => label,
+            Task::Graph(_) => "replay",
+            Task::Loan(_) => "loan",
+        }
+    }
+
     /// What must outlive its work, besides its views.
     pub(super) fn owner(&self) -> Option<Owner> {
         match self {
@@ -105,7 +114,7 @@ pub(crate) fn enqueue(
 ) -> Result<()> {
     let (context, accesses) = (&mut workspace.context, &*operation.accesses);
     match &mut operation.work {
-        Work::Nothing | Work::Report => Ok(()),
+        Work::Nothing | Work::Report(_) => Ok(()),
         // SAFETY: the planner keeps the memory of an access, and orders conflicting work.
         Work::Zero => unsafe { context.zero(stream, accesses[0].addresses()) },
         // SAFETY: as above. A stream never touches the caller's memory, only a ring's.
@@ -127,6 +136,11 @@ pub(crate) fn enqueue(
         Work::Task(Task::Graph(graph)) => unsafe { context.launch_graph(stream, graph.handle) },
         Work::Task(Task::Loan(loan)) => loan.take_back(workspace, stream),
     }
+}
+
+/// The name of an operation that may run kernels.
+pub(super) fn suspect(operation: &Operation) -> Option<&'static str> {
+    if let Work::Task(task) = &operation.work { Some(task.name()) } else { None }
 }
 
 pub(super) fn prints(operation: &Operation) -> bool {

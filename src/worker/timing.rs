@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::lane::Events;
-use super::{Crew, Operation, Task};
+use super::{Crew, Operation};
 use crate::driver::{Context, Event, Stream};
 use crate::error::Result;
 use crate::plan::{Role, Space, Work};
@@ -72,14 +72,11 @@ fn describe(operation: &Operation) -> Option<(String, u64)> {
         Space::Host => "host".into(),
     };
     Some(match &operation.work {
-        Work::Nothing | Work::Report => return None,
+        Work::Nothing | Work::Report(_) => return None,
         Work::Zero => ("zero".into(), operation.accesses[0].bytes),
         Work::Copy(copy) => {
             (format!("copy {} to {}", name(copy.from.space), name(copy.to.space)), copy.bytes())
         }
-        Work::Task(Task::Launch(launch)) => (launch.routine.name.clone(), 0),
-        Work::Task(Task::Closure { label, .. }) => ((*label).into(), 0),
-        Work::Task(Task::Graph(_)) => ("replay".into(), 0),
-        Work::Task(Task::Loan(_)) => ("loan".into(), 0),
+        Work::Task(task) => (task.name().into(), 0),
     })
 }

@@ -19,8 +19,18 @@ macro_rules! suite {
 
 suite! {
     all_pairs,
+    caches,
+    closures,
     copies,
+    examples,
+    faults,
     #[cfg(feature = "nbody")] files,
+    #[cfg(feature = "cuda")] interop,
+    launches,
+    lifetimes,
+    model,
+    modules,
     #[cfg(feature = "nbody")] nbody,
     #[cfg(feature = "cli")] program,
+    replays,
 }

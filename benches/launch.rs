@@ -1,0 +1,252 @@
+//! What a launch costs, beside the raw driver in the same process. It uses GPU 0.
+//!
+//! With the argument `flat`, it checks instead that time and memory do not grow.
+
+use std::ptr::null_mut;
+use std::time::Instant;
+
+use anyhow::{Result, ensure};
+use multigpu::cust::prelude::{Module, Stream, StreamFlags};
+use multigpu::cust::sys::{self, CUcontext, CUfunction, CUresult, CUstream};
+use multigpu::{Buffer, Device, Grid, Kernel, Runtime};
+
+const EMPTY: &str = include_str!("../ptx/benches/empty.ptx");
+const CHAIN: usize = 20_000;
+/// Fewer than a worker's queue holds.
+const BURST: usize = 2000;
+const GRAPH: usize = 100;
+const REPEATS: usize = 7;
+
+fn main() -> Result<()> {
+    if std::env::args().any(|argument| argument == "flat") {
+        return stays_flat();
+    }
+    println!("{:<44} {:>8} {:>8} {:>7}  target", "µs a launch", "ours", "raw", "ratio");
+    one_device()?;
+    eight_slices()
+}
+
+fn one_device() -> Result<()> {
+    let rt = Runtime::open("0")?;
+    let (device, module) = (&rt.devices()[0], rt.load_ptx(EMPTY)?);
+    let (one_view, chain) = (module.kernel("one_view")?, Chain::new(device)?);
+    let raw = Raw::new(device)?;
+    raw.make_current()?;
+    let raw_chain = || time(CHAIN, || repeat(CHAIN, || raw.launch()).and_then(|()| raw.wait()));
+    let until_done = |count, submit: &dyn Fn() -> Result<()>| {
+        time(CHAIN, || repeat(count, submit).and_then(|()| Ok(rt.synchronize()?)))
+    };
+
+    compare("submit, three views", "≤ 0.35", &raw_chain, || {
+        let submitting = time(BURST, || repeat(BURST, || chain.launch()));
+        rt.synchronize()?;
+        submitting
+    })?;
+    compare("chain, one view", "≤ 1.15", &raw_chain, || {
+        // SAFETY: the kernel is empty.
+        until_done(CHAIN, &|| {
+            Ok(unsafe { device.launch(&one_view, Grid::new(1, 1), (chain.views[2].write(),)) }?)
+        })
+    })?;
+    compare("chain, three views", "≤ 1.15", &raw_chain, || {
+        until_done(CHAIN, &|| chain.launch())
+    })?;
+    let replay = rt.record(|| repeat(GRAPH, || chain.launch()))?;
+    compare("chain, replayed 100 at a time", "≤ 0.45", &raw_chain, || {
+        until_done(CHAIN / GRAPH, &|| Ok(replay.run()?))
+    })?;
+    compare(
+        "launch and wait",
+        "≤ 1.4",
+        || time(BURST, || repeat(BURST, || raw.launch().and_then(|()| raw.wait()))),
+        || {
+            time(BURST, || {
+                repeat(BURST, || chain.launch().and_then(|()| Ok(device.synchronize()?)))
+            })
+        },
+    )
+}
+
+fn eight_slices() -> Result<()> {
+    let rt = Runtime::open("0/8")?;
+    let chains = rt.devices().iter().map(Chain::new).collect::<Result<Vec<_>>>()?;
+    let raws = rt.devices().iter().map(Raw::new).collect::<Result<Vec<_>>>()?;
+    let on_each = |call: fn(&Raw) -> Result<()>| {
+        raws.iter().try_for_each(|raw| raw.make_current().and_then(|()| call(raw)))
+    };
+    let rounds = CHAIN / 4;
+    compare(
+        "one thread loops over 8 slices",
+        "≤ 0.5",
+        || {
+            time(8 * rounds, || {
+                repeat(rounds, || on_each(Raw::launch)).and_then(|()| on_each(Raw::wait))
+            })
+        },
+        || {
+            time(8 * rounds, || {
+                repeat(rounds, || chains.iter().try_for_each(Chain::launch))?;
+                Ok(rt.synchronize()?)
+            })
+        },
+    )?;
+    // SAFETY: it takes the last slice's context from this thread, before that is destroyed.
+    check(unsafe { sys::cuCtxSetCurrent(null_mut()) })
+}
+
+fn stays_flat() -> Result<()> {
+    let rt = Runtime::open("0/8")?;
+    let chains = rt.devices().iter().map(Chain::new).collect::<Result<Vec<_>>>()?;
+    for million in 1..=10 {
+        let each =
+            time(1_000_000, || repeat(125_000, || chains.iter().try_for_each(Chain::launch)))?;
+        println!(
+            "million {million:>2} over 8 slices: {each:.2} µs a launch, {} KiB resident",
+            resident_kib()?
+        );
+    }
+    drop(chains);
+    drop(rt);
+
+    let rt = Runtime::open("0")?;
+    let (device, mut random) = (&rt.devices()[0], fastrand::Rng::with_seed(1));
+    let kernel = rt.load_ptx(EMPTY)?.kernel("three_views")?;
+    let (out, mut live) = (device.zeros::<i32>(1)?, Vec::new());
+    for count in [10, 1000, 100_000] {
+        while live.len() < count {
+            live.push(device.upload_vec(vec![0i32; 1 + live.len() % 200])?);
+        }
+        let mut launch = || {
+            let [a, b] = [(); 2].map(|()| live[random.usize(..count)].read());
+            // SAFETY: the kernel is empty.
+            Ok(unsafe { device.launch(&kernel, Grid::new(1, 1), (a, b, out.write())) }?)
+        };
+        rt.synchronize()?;
+        let each =
+            time(200_000, || repeat(200_000, &mut launch).and_then(|()| Ok(rt.synchronize()?)))?;
+        println!(
+            "{count:>6} live buffers: {each:.2} µs a launch, {} KiB resident",
+            resident_kib()?
+        );
+    }
+    Ok(())
+}
+
+/// Launches that each wait for the one before.
+struct Chain<'a> {
+    device: &'a Device,
+    kernel: Kernel,
+    views: [Buffer<i32>; 3],
+}
+
+impl<'a> Chain<'a> {
+    fn new(device: &'a Device) -> Result<Self> {
+        let kernel = device.load_once(EMPTY)?.kernel("three_views")?;
+        Ok(Chain { device, kernel, views: [device.zeros(1)?, device.zeros(1)?, device.zeros(1)?] })
+    }
+
+    fn launch(&self) -> Result<()> {
+        let [a, b, c] = &self.views;
+        // SAFETY: the kernel is empty.
+        Ok(unsafe {
+            self.device.launch(&self.kernel, Grid::new(1, 1), (a.read(), b.read(), c.write()))
+        }?)
+    }
+}
+
+/// A stream and a kernel in a device's context, used only while its worker is idle. The context
+/// frees them.
+struct Raw {
+    context: usize,
+    stream: usize,
+    function: usize,
+}
+
+impl Raw {
+    fn new(device: &Device) -> Result<Raw> {
+        let make = |_: &_, ()| {
+            let module = Box::leak(Box::new(Module::from_ptx(EMPTY, &[])?));
+            let stream = Box::leak(Box::new(Stream::new(StreamFlags::NON_BLOCKING, None)?));
+            let (function, mut context) = (module.get_function("one_view")?.to_raw(), null_mut());
+            // SAFETY: a plain query.
+            check(unsafe { sys::cuCtxGetCurrent(&mut context) })?;
+            Ok(Raw {
+                context: context as _,
+                stream: stream.as_inner() as _,
+                function: function as _,
+            })
+        };
+        Ok(device.run((), make)?.wait()?)
+    }
+
+    fn make_current(&self) -> Result<()> {
+        // SAFETY: the runtime is open.
+        check(unsafe { sys::cuCtxSetCurrent(self.context as CUcontext) })
+    }
+
+    fn launch(&self) -> Result<()> {
+        let (function, stream, mut pointer) =
+            (self.function as CUfunction, self.stream as CUstream, 0u64);
+        let mut arguments = [(&raw mut pointer).cast()];
+        // SAFETY: the kernel is empty, and takes one pointer.
+        check(unsafe {
+            sys::cuLaunchKernel(
+                function,
+                1,
+                1,
+                1,
+                1,
+                1,
+                1,
+                0,
+                stream,
+                arguments.as_mut_ptr(),
+                null_mut(),
+            )
+        })
+    }
+
+    fn wait(&self) -> Result<()> {
+        // SAFETY: the stream exists.
+        check(unsafe { sys::cuStreamSynchronize(self.stream as CUstream) })
+    }
+}
+
+fn check(result: CUresult) -> Result<()> {
+    ensure!(result == CUresult::CUDA_SUCCESS, "the driver said {result:?}");
+    Ok(())
+}
+
+fn repeat(count: usize, mut work: impl FnMut() -> Result<()>) -> Result<()> {
+    (0..count).try_for_each(|_| work())
+}
+
+/// Microseconds for each of the `launches` that `work` makes.
+fn time(launches: usize, work: impl FnOnce() -> Result<()>) -> Result<f64> {
+    let start = Instant::now();
+    work()?;
+    Ok(start.elapsed().as_secs_f64() * 1e6 / launches as f64)
+}
+
+/// Prints the medians of runs that take turns.
+fn compare(
+    name: &str,
+    target: &str,
+    raw: impl Fn() -> Result<f64>,
+    ours: impl Fn() -> Result<f64>,
+) -> Result<()> {
+    let pairs = (0..REPEATS).map(|_| Ok((ours()?, raw()?)));
+    let (ours, raw): (Vec<f64>, Vec<f64>) = pairs.collect::<Result<_>>()?;
+    let [ours, raw] = [ours, raw].map(|mut times| {
+        times.sort_by(f64::total_cmp);
+        times[REPEATS / 2]
+    });
+    println!("{name:<44} {ours:>8.2} {raw:>8.2} {:>7.2}  {target}", ours / raw);
+    Ok(())
+}
+
+fn resident_kib() -> Result<u64> {
+    let status = std::fs::read_to_string("/proc/self/status")?;
+    let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:"));
+    Ok(line.unwrap_or_default().trim_end_matches("kB").trim().parse()?)
+}

@@ -1,0 +1,152 @@
+//! A failure reaches everyone who depends on it, and nobody else.
+
+use anyhow::Result;
+use multigpu::sim::{Call, Fault, Simulator};
+use multigpu::{Error, Grid, Options, Runtime};
+
+use crate::support::{self, KERNELS, in_child, message, pattern, simulate};
+
+tests![
+    a_kernel_fault_reaches_every_waiter_with_its_first_cause,
+    a_process_ends_cleanly_in_mid_job,
+    a_fault_names_the_kernels_in_flight,
+    the_synchronous_mode_names_one_launch,
+    other_cards_go_on_after_a_fault,
+    a_launch_that_the_driver_refuses_poisons_only_its_output,
+    each_allocation_can_fail_and_the_runtime_goes_on,
+];
+
+fn a_kernel_fault_reaches_every_waiter_with_its_first_cause() -> Result<()> {
+    // A GPU cannot be used again by the process that faulted on it.
+    in_child("faults::a_kernel_fault_reaches_every_waiter_with_its_first_cause", || {
+        let rt = support::open()?;
+        let (device, last) = (&rt.devices()[0], rt.devices().last().unwrap());
+        let (buffer, copy, poke) = (device.upload(&[0u32])?, last.zeros(1)?, rt.kernel("poke")?);
+        rt.copy(buffer.read(), copy.overwrite())?;
+        // SAFETY: it is not safe, and that is the point. No memory lies so far away.
+        unsafe { device.launch(&poke, Grid::new(1, 1), (buffer.write(), 1i64 << 55))? };
+        let first = message(buffer.download().wait());
+        assert!(first.contains("`poke`") && first.ends_with("until the process restarts"), "{first}");
+        for result in [
+            device.synchronize(),
+            rt.synchronize(),
+            rt.copy(buffer.read(), copy.overwrite()),
+            device.run((), |_, ()| Ok(())).and_then(|it| it.wait()),
+            rt.load_ptx(KERNELS).map(drop),
+        ] {
+            assert_eq!(message(result), first);
+        }
+        Ok(())
+    })
+    .map(|output| assert_eq!(output.stderr, b""))
+}
+
+fn a_process_ends_cleanly_in_mid_job() -> Result<()> {
+    in_child("faults::a_process_ends_cleanly_in_mid_job", || {
+        let rt = Runtime::open(&support::spec())?;
+        let (churn, array) = (rt.load_ptx(KERNELS)?.kernel("churn")?, rt.scatter(&pattern(1 << 20, 1))?);
+        for _ in 0..500 {
+            // SAFETY: it uses one word.
+            unsafe { array.launch_each(&churn, |it| (Grid::new(1, 1), (it.write(), 100_000u32)))? };
+        }
+        let mut unfinished = array.gather();
+        assert!(unfinished.try_wait().is_none());
+        // As if it were in a static.
+        std::mem::forget((rt, array, unfinished));
+        Ok(())
+    })
+    .map(|output| assert_eq!(output.stderr, b""))
+}
+
+fn a_fault_names_the_kernels_in_flight() -> Result<()> {
+    let simulator = Simulator::new(1);
+    let rt = simulate(Options::new(), &simulator)?;
+    let (churn, add, device) = (rt.kernel("churn")?, rt.kernel("add")?, &rt.devices()[0]);
+    let word = device.upload(&[0u32])?;
+    rt.synchronize()?;
+    let _hold = simulator.hold(0);
+    // As on a GPU, the driver's error says nothing of a kernel.
+    simulator.inject(Fault::FailCall { call: Some(Call::Launch), nth: 2, code: 700 });
+    // SAFETY: both use one word.
+    unsafe {
+        device.launch(&churn, Grid::new(1, 1), (word.write(), 1u32))?;
+        device.launch(&add, Grid::new(1, 1), (word.write(), 1usize, 1u32))?;
+    }
+    let told = message(rt.synchronize());
+    assert!(told.contains("`churn` on device 0, `add` on device 0 were in flight"), "{told}");
+    Ok(())
+}
+
+fn the_synchronous_mode_names_one_launch() -> Result<()> {
+    in_child("faults::the_synchronous_mode_names_one_launch", || {
+        let rt = support::open_with(Options::new().synchronous(true), &support::spec())?;
+        let (churn, poke, device) = (rt.kernel("churn")?, rt.kernel("poke")?, &rt.devices()[0]);
+        let (word, other) = (device.zeros::<u32>(1)?, device.zeros::<u32>(1)?);
+        // SAFETY: the first uses one word. No memory lies where the second writes.
+        unsafe {
+            device.launch(&churn, Grid::new(1, 1), (word.write(), 100_000u32))?;
+            device.launch(&poke, Grid::new(1, 1), (other.write(), 1i64 << 55))?;
+        }
+        let told = message(rt.synchronize());
+        assert!(told.contains("`poke` on device 0") && !told.contains("churn"), "{told}");
+        Ok(())
+    })
+    .map(drop)
+}
+
+fn other_cards_go_on_after_a_fault() -> Result<()> {
+    let simulator = Simulator::new(3);
+    let rt = simulate(Options::new(), &simulator)?;
+    let (add, devices) = (rt.kernel("add")?, rt.devices());
+    let (lost, kept) = (devices[1].upload(&[1u32])?, devices[0].upload(&[2u32, 3])?);
+    rt.route(0, 1)?;
+    rt.synchronize()?;
+    let hold = simulator.hold(1);
+    rt.copy(lost.read(), kept.overwrite().slice(..1))?;
+    simulator.inject(Fault::LoseCard { device: 1 });
+    drop(hold);
+    // SAFETY: it is given the length.
+    unsafe { devices[2].launch(&add, Grid::new(1, 1), (kept.write().slice(1..), 1usize, 1u32))? };
+    assert!(matches!(kept.download().wait(), Err(Error::Fault { device: 1, .. })));
+    assert_eq!(kept.read().slice(1..).download().wait()?, [4]);
+    Ok(devices[2].synchronize()?)
+}
+
+fn a_launch_that_the_driver_refuses_poisons_only_its_output() -> Result<()> {
+    let simulator = Simulator::new(2).seed(3);
+    let rt = simulate(Options::new(), &simulator)?;
+    let (add, values) = (rt.kernel("add")?, rt.devices()[0].zeros::<u32>(3)?);
+    simulator.inject(Fault::FailCall { call: Some(Call::Launch), nth: 1, code: 701 });
+    let add_to = |device: usize, range: std::ops::Range<usize>| {
+        let arguments = (values.write().slice(range.clone()), range.len(), 1u32);
+        // SAFETY: it is given the length.
+        unsafe { rt.devices()[device].launch(&add, Grid::cover(3), arguments) }
+    };
+    add_to(1, 0..1)?;
+    add_to(0, 0..2)?;
+    assert!(matches!(rt.synchronize(), Err(Error::Driver { code: 701, device: 1, .. })));
+    add_to(1, 2..3)?;
+    assert!(message(values.read().slice(1..2).ready().wait()).contains("cuLaunchKernel"));
+    assert_eq!(values.read().slice(2..).download().wait()?, [1]);
+    Ok(())
+}
+
+fn each_allocation_can_fail_and_the_runtime_goes_on() -> Result<()> {
+    const LEN: usize = 3 << 18;
+    for call in [Call::Allocate, Call::AllocatePinned] {
+        for nth in 1.. {
+            let simulator = Simulator::new(2).inject(Fault::FailCall { call: Some(call), nth, code: 2 });
+            let rt = simulate(Options::new().staging_bytes(1 << 20), &simulator)?;
+            let (add, source) = (rt.kernel("add")?, rt.devices()[0].upload(&vec![5u32; LEN])?);
+            // SAFETY: it is given a length that fits.
+            unsafe { rt.devices()[1].launch(&add, Grid::cover(1), (source.write(), 1usize, 1u32))? };
+            assert_eq!(source.read().slice(..2).download().wait()?, [6, 5]);
+            assert!(matches!(rt.devices()[1].zeros::<u64>(1 << 40), Err(Error::OutOfMemory { .. })));
+            if simulator.report().calls(call) < nth {
+                assert!(nth > 2);
+                break;
+            }
+        }
+    }
+    Ok(())
+}
