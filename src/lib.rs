@@ -4,6 +4,7 @@
 extern crate self as multigpu;
 
 pub mod algorithm;
+pub mod collective;
 mod driver;
 mod error;
 mod names;

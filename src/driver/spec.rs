@@ -1,17 +1,18 @@
 //! The one grammar that selects devices. `docs/devices.md` describes it.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::Driver;
 use super::sim::Simulator;
 use crate::error::{Error, Result};
-use crate::topology::MAX_DEVICES;
+use crate::topology::{MAX_DEVICES, Topology};
 
 /// What `auto` simulates where there is no GPU.
 const FALLBACK_DEVICES: usize = 4;
 
-const FORMS: &str =
-    "expected `all`, `auto`, `sim:4`, or GPUs such as `0,2`, `GPU-1a2b`, `0/4` or `0/16+32`";
+const FORMS: &str = "expected `all`, `auto`, `sim:4`, `sim:FILE.json`, \
+                     or GPUs such as `0,2`, `GPU-1a2b`, `0/4` or `0/16+32`";
 
 /// The devices that a spec names.
 pub(crate) struct Selection {
@@ -25,6 +26,8 @@ enum Spec {
     Auto,
     All,
     Simulated(usize),
+    /// Simulated devices with the topology in this file.
+    Saved(PathBuf),
     List(Vec<Request>),
 }
 
@@ -54,6 +57,10 @@ pub(crate) fn select(spec: &str) -> Result<Selection> {
     let simulate = |devices| Simulator::new(devices).driver();
     let (driver, fallback) = match parse(spec).map_err(|reason| refuse(spec, reason))? {
         Spec::Simulated(devices) => (simulate(devices), None),
+        Spec::Saved(path) => {
+            let topology = Topology::load(path).map_err(|error| refuse(spec, error.to_string()))?;
+            (Simulator::with_topology(topology).driver(), None)
+        }
         Spec::List(requests) => (gpus(spec, Some(&requests))?, None),
         Spec::All => (gpus(spec, None)?, None),
         Spec::Auto => match gpus(spec, None) {
@@ -77,7 +84,10 @@ fn gpus(_spec: &str, _requests: Option<&[Request]>) -> Result<Arc<dyn Driver>> {
 }
 
 fn parse(spec: &str) -> Result<Spec, String> {
-    let spec = spec.trim().to_ascii_lowercase();
+    let (given, spec) = (spec.trim(), spec.trim().to_ascii_lowercase());
+    if spec.starts_with("sim:") && spec.ends_with(".json") {
+        return Ok(Spec::Saved(given["sim:".len()..].into()));
+    }
     match spec.as_str() {
         "" => return Err(format!("the spec is empty; {FORMS}")),
         "auto" => return Ok(Spec::Auto),
@@ -153,6 +163,7 @@ mod tests {
         assert_eq!(parse(" auto "), Ok(Spec::Auto));
         assert_eq!(parse("ALL"), Ok(Spec::All));
         assert_eq!(parse("sim:32"), Ok(Spec::Simulated(32)));
+        assert_eq!(parse("sim:Lab/a,b.json"), Ok(Spec::Saved("Lab/a,b.json".into())));
         let expected = vec![
             Request { card: CardName::Ordinal(2), slices: None },
             Request { card: CardName::Uuid("1a2b-c".into()), slices: Some(Slices::Equal(4)) },

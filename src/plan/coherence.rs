@@ -145,7 +145,7 @@ impl<E: Executor> Planner<E> {
     fn place(&mut self, device: usize, view: &Use) -> Result<(BlockId, Range<u64>), Need> {
         let pieces = &view.pieces[..];
         if let [piece] = pieces
-            && (view.mode == Mode::Shared || self.home(piece) == Space::Device(device))
+            && (view.in_place || self.home(piece) == Space::Device(device))
         {
             return Ok((piece.buffer, piece.range.clone()));
         }

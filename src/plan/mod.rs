@@ -25,7 +25,7 @@ use std::sync::Arc;
 
 use rangemap::RangeSet;
 use rustc_hash::FxHashMap;
-use smallvec::SmallVec;
+use smallvec::{SmallVec, smallvec};
 
 pub(crate) use fence::{Fence, Fences, LANES_PER_DEVICE, Lane, Role};
 pub use grid::Grid;
@@ -56,9 +56,15 @@ impl Piece {
 pub(crate) struct Use {
     pub pieces: SmallVec<[Piece; 1]>,
     pub mode: Mode,
+    /// Whether work on any device uses the home memory, and not a cache.
+    pub in_place: bool,
 }
 
 impl Use {
+    pub fn of(piece: Piece, mode: Mode) -> Use {
+        Use { pieces: smallvec![piece], mode, in_place: false }
+    }
+
     /// Whether one piece of work cannot have both.
     pub fn conflicts_with(&self, other: &Use) -> bool {
         let overlap = |a: &Piece, b: &Piece| {

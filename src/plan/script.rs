@@ -12,7 +12,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use rangemap::RangeSet;
-use smallvec::smallvec;
 
 use super::sequence::Target;
 use super::{
@@ -173,7 +172,7 @@ impl<E: Executor> Planner<E> {
         }
         for (piece, stand_in) in &script.written {
             if let Some(claim) = stand_in {
-                self.write_back(&Use { pieces: smallvec![piece.clone()], mode: claim.mode }, claim);
+                self.write_back(&Use::of(piece.clone(), claim.mode), claim);
             }
             self.mark_written(piece, stand_in.as_ref().map_or(piece.buffer, |claim| claim.block));
         }
@@ -208,7 +207,7 @@ impl<E: Executor> Planner<E> {
         }
         for (&buffer, (device, range)) in &on_host {
             let piece = Piece { buffer, range: range.clone() };
-            let view = Use { pieces: smallvec![piece], mode: Mode::Read };
+            let view = Use::of(piece, Mode::Read);
             let claim = &self.place_all(*device, &[view])?[0];
             let shift = claim.range.start.wrapping_sub(range.start);
             places.stand_ins.insert(buffer, StandIn { cache: claim.block, shift });

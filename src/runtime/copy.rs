@@ -125,13 +125,26 @@ impl<T: Element> View<'_, T> {
     /// Copies this view to the host.
     #[must_use]
     pub fn download(self) -> Pending<Vec<T>> {
+        self.download_as(|elements| elements)
+    }
+
+    /// Copies a view of one element to the host.
+    #[must_use]
+    pub fn download_one(self) -> Pending<T> {
+        match same_length(self.len(), 1) {
+            Ok(()) => self.download_as(|elements| elements[0]),
+            Err(error) => Pending::failed(error),
+        }
+    }
+
+    fn download_as<R: Send + 'static>(self, finish: fn(Vec<T>) -> R) -> Pending<R> {
         // Checked first, as a range that does not fit may be of any length.
         let memory = self.raw.lower(self.raw.engine()).and_then(|_| HostMemory::zeroed(self.len()));
         match memory {
             Ok(memory) => {
                 let address = memory.address();
                 observe(
-                    || memory.into_vec(),
+                    move || finish(memory.into_vec()),
                     |observer| self.download_to(address, self.len(), observer),
                 )
             }

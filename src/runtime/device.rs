@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::{Engine, Pending};
 use crate::error::{Error, Result};
-use crate::topology::{DeviceInfo, Reason, Topology};
+use crate::topology::{DeviceInfo, Reason, Route, Topology};
 
 /// A cheap handle to one device's worker.
 #[derive(Clone)]
@@ -57,6 +57,20 @@ impl Device {
             return Err(Error::invalid("the devices belong to different runtimes"));
         }
         self.engine.route(self.index, other.index)
+    }
+
+    /// Whether its kernels can use [shared](super::Buffer::shared) and
+    /// [in-place](super::View::in_place) views of buffers on `home`.
+    pub fn can_share(&self, home: &Device) -> Result<bool> {
+        Ok(self.obstacle_to_sharing(home)?.is_none())
+    }
+
+    pub(super) fn obstacle_to_sharing(&self, home: &Device) -> Result<Option<String>> {
+        Ok(match self.route_to(home)? {
+            reason if reason.route() == Route::Staged => Some(reason.to_string()),
+            _ if self.topology().link(self.index, home.index).native_atomics => None,
+            _ => Some("the link has no native atomics".into()),
+        })
     }
 
     /// Resolves when this device has ended all that it has been given so far. Gives a failure of

@@ -70,6 +70,7 @@ impl Runtime {
     /// | `0/4`, `0/16+32+80` | GPU 0 in equal slices, or in slices of these many multiprocessors |
     /// | `0,0` | two separate contexts on GPU 0 |
     /// | `sim:4` | four simulated devices |
+    /// | `sim:FILE.json` | simulated devices and links like those that `multigpu devices --json` found |
     /// | `auto` | `all`, or `sim:4` where there is no GPU |
     pub fn open(spec: &str) -> Result<Runtime> {
         Options::new().open(spec)

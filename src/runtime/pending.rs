@@ -50,7 +50,7 @@ impl<T> Pending<T> {
         self.0.recv().unwrap_or_else(|_| Err(taken()))
     }
 
-    pub(super) fn failed(error: Error) -> Pending<T> {
+    pub(crate) fn failed(error: Error) -> Pending<T> {
         let (sender, receiver) = oneshot::channel();
         _ = sender.send(Err(error));
         Pending(receiver)

@@ -11,7 +11,6 @@ use super::buffer::Storage;
 use super::{Buffer, Device, Element, Engine};
 use crate::error::{Error, Result};
 use crate::plan::{Action, Mode, Piece, Step, Use};
-use crate::topology::Route;
 
 /// A range of a [`Buffer`] or a [`Sharded`](super::Sharded), and what work may do with it.
 ///
@@ -34,6 +33,7 @@ pub(super) struct RawView<'a> {
     /// The length of the view that `start..end` did not fit into, if it did not.
     outside: Option<usize>,
     pub mode: Mode,
+    in_place: bool,
 }
 
 impl<'a, T: Element> View<'a, T> {
@@ -76,6 +76,61 @@ impl<'a, T: Element> View<'a, T> {
     pub fn mode(&self) -> Mode {
         self.raw.mode
     }
+
+    /// The same elements, for work that uses them in another way.
+    pub fn with_mode(mut self, mode: Mode) -> Self {
+        self.raw.mode = mode;
+        self
+    }
+
+    /// Has a kernel on another device reach across the link to the home memory, with no copy before
+    /// or after it. That suits a few elements that are used once.
+    ///
+    /// It is ordered like any view of its mode. The link must be as for [`Buffer::shared`].
+    pub fn in_place(mut self) -> Self {
+        self.raw.in_place = true;
+        self
+    }
+
+    /// The device that is home to all its elements, if it has elements and there is one.
+    pub fn home(&self) -> Option<&'a Device> {
+        let mut homes = self.raw.parts().map(|(storage, _)| storage.device.as_ref());
+        homes.next().filter(|_| homes.next().is_none())?
+    }
+
+    /// The ranges of this view that each lie in one shard. None is empty.
+    pub fn shard_ranges(&self) -> impl Iterator<Item = Range<usize>> + use<'a, T> {
+        self.raw.parts().scan(0, |end, (_, elements)| {
+            *end += elements.len();
+            Some(*end - elements.len()..*end)
+        })
+    }
+
+    /// Whether the two have an element in common.
+    pub fn overlaps(&self, other: &View<'_, T>) -> bool {
+        self.raw.parts().any(|(storage, ours)| {
+            other.raw.parts().any(|(other, theirs)| {
+                Arc::ptr_eq(storage, other) && ours.start < theirs.end && theirs.start < ours.end
+            })
+        })
+    }
+
+    /// Whether the two have the same elements, in whatever modes.
+    pub(crate) fn coincides(&self, other: &View<'_, T>) -> bool {
+        let identify = |(storage, elements): (&Arc<Storage>, _)| (Arc::as_ptr(storage), elements);
+        self.raw.parts().map(identify).eq(other.raw.parts().map(identify))
+    }
+
+    /// The home of its first element or else of its array. The first device stands for the host.
+    pub(crate) fn nearest_device(&self) -> Device {
+        let storage = self.raw.parts().next().map_or(&self.raw.storages[0], |(first, _)| first);
+        storage.device.clone().unwrap_or(Device { engine: storage.engine.clone(), index: 0 })
+    }
+
+    /// Gives the error that any use in this device's runtime would give.
+    pub(crate) fn check(&self, device: &Device) -> Result<()> {
+        self.raw.lower(&device.engine).map(drop)
+    }
 }
 
 impl<T> fmt::Debug for View<'_, T> {
@@ -88,7 +143,7 @@ impl<T> fmt::Debug for View<'_, T> {
 impl<'a> RawView<'a> {
     pub fn whole(storages: &'a [Arc<Storage>], mode: Mode) -> Self {
         let end = storages.iter().map(|storage| storage.len).sum();
-        RawView { storages, start: 0, end, outside: None, mode }
+        RawView { storages, start: 0, end, outside: None, mode, in_place: false }
     }
 
     pub fn engine(&self) -> &'a Arc<Engine> {
@@ -121,7 +176,11 @@ impl<'a> RawView<'a> {
             let range = bytes(elements.start)..bytes(elements.end);
             pieces.extend(storage.block.map(|buffer| Piece { buffer, range }));
         }
-        Ok(Use { pieces, mode: self.mode })
+        Ok(Use { pieces, mode: self.mode, in_place: self.is_in_place() })
+    }
+
+    fn is_in_place(&self) -> bool {
+        self.in_place || self.mode == Mode::Shared
     }
 
     /// Says why kernels on `device` cannot use it in place.
@@ -131,12 +190,8 @@ impl<'a> RawView<'a> {
             (Some(_), Some(_)) => "it lies in several shards".into(),
             (Some(None), _) => "its home is the host".into(),
             (Some(Some(home)), _) if home != device => {
-                let link = device.engine.crew.topology.link(device.index, home.index);
-                match device.engine.route(device.index, home.index)? {
-                    reason if reason.route() == Route::Staged => reason.to_string(),
-                    _ if !link.native_atomics => "the link has no native atomics".into(),
-                    _ => return Ok(()),
-                }
+                let Some(obstacle) = device.obstacle_to_sharing(home)? else { return Ok(()) };
+                obstacle
             }
             _ => return Ok(()),
         };
@@ -164,7 +219,7 @@ impl Uses {
     /// Adds a view for work on `device`. Returns whether it has any bytes.
     pub fn add(&mut self, device: &Device, view: RawView<'_>) -> Result<bool> {
         let has_bytes = self.add_anywhere(&device.engine, view)?;
-        if view.mode == Mode::Shared {
+        if view.is_in_place() {
             view.check_shared(device)?;
         }
         Ok(has_bytes)

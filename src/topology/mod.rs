@@ -5,6 +5,10 @@ mod presets;
 mod ring;
 mod route;
 
+use std::fs::File;
+use std::io::BufReader;
+use std::path::Path;
+
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
@@ -121,6 +125,18 @@ impl Topology {
         let links =
             all.clone().map(|from| all.clone().map(|to| link(from, to)).collect()).collect();
         Topology { devices, iommu: Iommu::Off, links }
+    }
+
+    /// Reads what `multigpu devices --json` has printed, or a topology that was saved by itself.
+    pub fn load(path: impl AsRef<Path>) -> Result<Topology> {
+        let file = File::open(path).map_err(Error::system("open the topology's file"))?;
+        let parse = || {
+            let saved: serde_json::Value = serde_json::from_reader(BufReader::new(file))?;
+            Topology::deserialize(saved.get("topology").unwrap_or(&saved))
+        };
+        parse().map_err(|error| {
+            Error::invalid(format!("the file is not from `multigpu devices --json`: {error}"))
+        })
     }
 
     /// The link from one device to another.

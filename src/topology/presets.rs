@@ -31,6 +31,15 @@ impl Topology {
         })
     }
 
+    /// Simulated cards at the corners of a cube, with NVLink along its edges and PCIe across it,
+    /// much as in servers that have NVLink and no switch.
+    pub fn cube(devices: usize) -> Topology {
+        Topology::simulated(devices, |from, to| match (from ^ to).count_ones() {
+            1 => Link::nvlink(NVLINK_3 / 3.0),
+            _ => Link::pcie(PCIE_4, true),
+        })
+    }
+
     /// Simulated cards on PCIe without peer access, as in most desktop machines.
     pub fn pcie(devices: usize) -> Topology {
         Topology::simulated(devices, |_, _| Link::pcie(PCIE_4, false))

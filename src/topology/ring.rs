@@ -34,6 +34,19 @@ impl Topology {
         search.best.into_iter().map(|position| devices[position]).collect()
     }
 
+    /// Whether these devices, in the order of their [ring](Topology::ring), exchange blocks sooner
+    /// by passing them round it than by each sending to each. The bytes are the same either way,
+    /// so the ring wins only where it avoids slow links altogether.
+    pub(crate) fn prefers_ring(&self, ring: &[usize]) -> bool {
+        let hops = ring.iter().zip(ring.iter().cycle().skip(1));
+        let slowest_hop = hops.map(|(&from, &to)| self.cost(from, to)).max().unwrap_or(0);
+        ring.iter().any(|&from| {
+            let others = ring.iter().filter(|&&to| to != from);
+            let to_each: u64 = others.map(|&to| self.cost(from, to)).sum();
+            slowest_hop * (ring.len() as u64 - 1) < to_each
+        })
+    }
+
     /// Microseconds for a gigabyte: a whole number, so that ties are exact.
     fn cost(&self, from: usize, to: usize) -> u64 {
         let crossings = if self.obstacle(from, to).is_some() { 2 } else { 1 };
@@ -77,7 +90,7 @@ impl Search {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::topology::{Link, LinkKind};
+    use crate::topology::LinkKind;
 
     fn pcie_hops(topology: &Topology, ring: &[usize]) -> usize {
         let hops = ring.iter().zip(ring.iter().cycle().skip(1));
@@ -93,13 +106,20 @@ mod tests {
     }
 
     #[test]
+    fn a_ring_is_preferred_only_where_it_avoids_all_slow_links() {
+        let presets = [Topology::switch, Topology::pcie, Topology::bridged_pairs, Topology::cube];
+        let all: Vec<usize> = (0..8).collect();
+        let preferred = presets.map(|preset| preset(8).prefers_ring(&preset(8).ring(&all)));
+        assert_eq!(preferred, [false, false, false, true]);
+    }
+
+    #[test]
     fn a_ring_takes_as_few_slow_links_as_it_can() {
-        // Each card has NVLink to the three whose numbers differ from its own in one bit.
-        let cube = Topology::simulated(8, |from, to| match (from ^ to).count_ones() {
-            1 => Link::nvlink(40.0),
-            _ => Link::pcie(12.0, true),
-        });
-        let cases = [(cube, 0), (Topology::two_islands(32), 2), (Topology::bridged_pairs(32), 16)];
+        let cases = [
+            (Topology::cube(8), 0),
+            (Topology::two_islands(32), 2),
+            (Topology::bridged_pairs(32), 16),
+        ];
         for (seed, (topology, fewest)) in (0..).zip(cases) {
             let sorted: Vec<usize> = (0..topology.devices.len()).collect();
             let mut given = sorted.clone();

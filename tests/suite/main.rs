@@ -21,10 +21,12 @@ suite! {
     all_pairs,
     caches,
     closures,
+    collectives,
     copies,
     examples,
     faults,
     #[cfg(feature = "nbody")] files,
+    halo,
     #[cfg(feature = "cuda")] interop,
     launches,
     lifetimes,
@@ -33,4 +35,5 @@ suite! {
     #[cfg(feature = "nbody")] nbody,
     #[cfg(feature = "cli")] program,
     replays,
+    routes,
 }
