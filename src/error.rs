@@ -109,6 +109,25 @@ pub enum Error {
         error: Arc<anyhow::Error>,
     },
 
+    /// A job of the [scheduler](crate::scheduler) failed for good.
+    #[error("job {index} failed{}: {error:#}", on(*device))]
+    Job {
+        /// Its position in the input.
+        index: usize,
+        /// The device of its last try, or `None` if the iterator failed to give it.
+        device: Option<usize>,
+        /// Its error, the message of its panic, or the failure of work that it submitted.
+        error: Arc<anyhow::Error>,
+    },
+
+    /// Jobs were cancelled before all had run.
+    #[error("the jobs were cancelled")]
+    Cancelled,
+
+    /// The deadline of some jobs passed before all had started.
+    #[error("the deadline passed before all jobs had run")]
+    Deadline,
+
     /// The operating system refused something, such as a thread.
     #[error("cannot {action}: {error}")]
     System {
@@ -141,6 +160,10 @@ impl Error {
 
 fn describe(device: Option<usize>) -> String {
     device.map_or_else(|| "the host".into(), |index| format!("device {index}"))
+}
+
+fn on(device: Option<usize>) -> String {
+    device.map_or_else(String::new, |index| format!(" on device {index}"))
 }
 
 fn list(names: &[String]) -> String {

@@ -14,6 +14,7 @@ mod nvrtc;
 mod plan;
 mod ptx;
 mod runtime;
+pub mod scheduler;
 mod threads;
 pub mod topology;
 pub mod trace;

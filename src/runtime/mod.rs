@@ -19,7 +19,6 @@ mod split;
 mod supply;
 mod variable;
 mod view;
-#[expect(dead_code, reason = "for the scheduler")]
 mod witness;
 
 use std::fmt;

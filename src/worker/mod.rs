@@ -28,7 +28,9 @@ pub(crate) use event_loop::{as_worker, is_worker_thread, spin_until};
 pub(crate) use graph::Graph;
 pub(crate) use loan::Loan;
 pub(crate) use probe::Prober;
-pub(crate) use task::{Launch, Locals, Routine, Task, Workspace, catch_panic, drop_safely};
+pub(crate) use task::{
+    Launch, Locals, Routine, Task, Workspace, catch_panic, drop_safely, panic_to_error,
+};
 pub use traffic::Traffic;
 
 pub(crate) type Operation = crate::plan::Operation<Task>;

@@ -167,10 +167,13 @@ pub(crate) fn drop_safely<T>(value: T) {
 
 /// Runs the application's code, and turns its error or its panic into ours.
 pub(crate) fn catch_panic<R>(device: usize, code: impl FnOnce() -> anyhow::Result<R>) -> Result<R> {
-    let outcome = panic::catch_unwind(AssertUnwindSafe(code)).unwrap_or_else(|payload| {
+    panic_to_error(code).map_err(|error| Error::Closure { device, error: Arc::new(error) })
+}
+
+pub(crate) fn panic_to_error<R>(code: impl FnOnce() -> anyhow::Result<R>) -> anyhow::Result<R> {
+    panic::catch_unwind(AssertUnwindSafe(code)).unwrap_or_else(|payload| {
         let message = payload.downcast_ref::<String>().map(String::as_str);
         let message = message.or(payload.downcast_ref::<&str>().copied());
         Err(anyhow::anyhow!("it panicked: {}", message.unwrap_or("no message")))
-    });
-    outcome.map_err(|error| Error::Closure { device, error: Arc::new(error) })
+    })
 }

@@ -36,4 +36,7 @@ suite! {
     #[cfg(feature = "cli")] program,
     replays,
     routes,
+    scheduler,
+    scheduler_blocks,
+    scheduler_failures,
 }
