@@ -14,6 +14,8 @@ use timing::{gigabytes_per_second, median, runs_for, size};
 const HEAT: &str = include_str!("../ptx/examples/heat.ptx");
 const PLATE: usize = 16_384;
 
+type Step<'a> = &'a dyn Fn(&Sharded<f32>, &Sharded<f32>) -> multigpu::Result<()>;
+
 fn main() -> Result<()> {
     let spec = std::env::var("MULTIGPU_DEVICES").unwrap_or_else(|_| "0/8".into());
     for (route, staged) in [("the best", false), ("the staged", true)] {
@@ -100,7 +102,7 @@ fn heat(rt: &Runtime) -> Result<()> {
         unsafe { device.launch(&kernel, grid, arguments) }
     };
     let plate = |rows| rt.sharded_zeros::<f32>(&Split::even().in_rows(PLATE), rows * PLATE);
-    let time_steps = |rows, step: &dyn Fn(&Sharded<f32>, &Sharded<f32>) -> multigpu::Result<()>| {
+    let time_steps = |rows, step: Step| {
         let (a, b) = (plate(rows)?, plate(rows)?);
         anyhow::Ok(time(rt, 3, 50, || step(&a, &b).and_then(|()| step(&b, &a)))? / 2.0)
     };

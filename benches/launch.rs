@@ -37,22 +37,20 @@ fn one_device() -> Result<()> {
         time(CHAIN, || repeat(count, submit).and_then(|()| Ok(rt.synchronize()?)))
     };
 
-    compare("submit, three views", "≤ 0.35", &raw_chain, || {
+    compare("submit, three views", "≤ 0.35", raw_chain, || {
         let submitting = time(BURST, || repeat(BURST, || chain.launch()));
         rt.synchronize()?;
         submitting
     })?;
-    compare("chain, one view", "≤ 1.15", &raw_chain, || {
-        // SAFETY: the kernel is empty.
+    compare("chain, one view", "≤ 1.15", raw_chain, || {
         until_done(CHAIN, &|| {
+            // SAFETY: the kernel is empty.
             Ok(unsafe { device.launch(&one_view, Grid::new(1, 1), (chain.views[2].write(),)) }?)
         })
     })?;
-    compare("chain, three views", "≤ 1.15", &raw_chain, || {
-        until_done(CHAIN, &|| chain.launch())
-    })?;
+    compare("chain, three views", "≤ 1.15", raw_chain, || until_done(CHAIN, &|| chain.launch()))?;
     let replay = rt.record(|| repeat(GRAPH, || chain.launch()))?;
-    compare("chain, replayed 100 at a time", "≤ 0.45", &raw_chain, || {
+    compare("chain, replayed 100 at a time", "≤ 0.45", raw_chain, || {
         until_done(CHAIN / GRAPH, &|| Ok(replay.run()?))
     })?;
     compare(

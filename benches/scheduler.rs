@@ -2,7 +2,7 @@
 //!
 //! `cargo bench --features cuda --bench scheduler [uneven] [scaling] [million] [cancel] [stream]`
 //!
-//! `stream` needs twice `STREAM_GIB` (default 16) of host memory. `scheduler_torch.py` does the
+//! `stream` needs twice `STREAM_GIB` (default 16) of host memory. `peers/stream.py` does the
 //! same with PyTorch.
 
 use std::time::{Duration, Instant};

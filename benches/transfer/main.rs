@@ -1,4 +1,4 @@
-//! Copies by each route, beside the raw driver in the same process. `pytorch.py` has a third party.
+//! Copies by each route, beside the raw driver in the same process. `peers/transfer.py` has PyTorch.
 //!
 //! It uses the first two devices of `MULTIGPU_DEVICES`, or two slices of GPU 0. Arguments choose
 //! among `staged`, `direct`, `pageable` and `delay`.

@@ -412,6 +412,24 @@ fn a_graph_spans_two_devices() {
 }
 
 #[test]
+fn a_graph_passes_through_pageable_memory_each_time_that_it_runs() -> Result<()> {
+    let (mut gpu, _driver) = first();
+    let (add, words, mut pageable) = (gpu.kernel()?, gpu.words, vec![0u32; WORDS / 2]);
+    gpu.context.begin_capture(gpu.stream)?;
+    gpu.add(add)?;
+    gpu.copy(words, host(&mut pageable), BYTES / 2)?;
+    gpu.add(add)?;
+    gpu.copy(host(&mut pageable), words.offset(BYTES / 2), BYTES / 2)?;
+    let graph = gpu.context.end_capture(gpu.stream)?;
+    for _ in 0..3 {
+        // SAFETY: the memory outlives the wait below, and launches follow each other.
+        unsafe { gpu.context.launch_graph(gpu.stream, graph)? };
+    }
+    assert_eq!(gpu.read(words, WORDS)?, [[6; WORDS / 2], [5; WORDS / 2]].concat());
+    Ok(())
+}
+
+#[test]
 fn a_failed_capture_is_over() -> Result<()> {
     let (mut gpu, _driver) = first();
     let (kernel, side) = (gpu.kernel()?, gpu.context.create_stream()?);

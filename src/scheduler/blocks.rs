@@ -192,7 +192,7 @@ impl<'a, T: Element> Blocks<'a, T> {
             )));
         }
         let whole_pages = budget - budget % u128::from(PAGE);
-        let budget = if whole_pages >= smallest { whole_pages } else { budget };
+        let budget = if whole_pages >= smallest.max(1) { whole_pages } else { budget };
         let in_flight = (self.in_flight as u128).min(budget / smallest.max(1));
 
         let usual = BLOCK_BYTES / unit_bytes[0].max(unit_bytes[1]).max(1);

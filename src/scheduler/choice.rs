@@ -12,7 +12,7 @@ use super::board::{Board, Seat};
 
 /// The pace in seconds that the largest device is taken to have until it has finished a job.
 const FIRST_GUESS: f64 = 0.01;
-/// Others count as sooner only within this part of the time, so that noise idles no device.
+/// Others count as sooner only within this part of a job, so that noise idles no device.
 const MARGIN: f64 = 0.9;
 /// A job is taken to last this many times as long away from its data.
 const MOVING_COST: f64 = 2.0;
@@ -54,11 +54,15 @@ impl Board {
     /// Whether the others would still have work when this seat finished one more job, if each job
     /// took them `cost` times as long as usual.
     fn is_in_time(&self, me: usize, cost: f64, now: f64) -> bool {
-        let horizon = MARGIN * self.time_for(&self.seats[me], 1, now);
+        let horizon =
+            self.time_for(&self.seats[me], 0, now) + MARGIN * self.pace_of(&self.seats[me], now);
         let capacity = |(_, other): (usize, &Seat)| {
-            let most = if other.pace.is_measured() { u32::MAX as usize } else { 1 };
-            let jobs = (horizon / (cost * self.pace_of(other, now))) as usize;
-            jobs.min(most).saturating_sub(other.pace.running())
+            // No device idles for the sake of one that has yet to finish a job.
+            let is_trusted = other.pace.is_measured() || self.seats[me].pace.running() > 0;
+            let most =
+                if is_trusted { u32::MAX as usize } else { usize::from(other.pace.running() == 0) };
+            let spare = horizon - self.time_for(other, 0, now);
+            most.min((spare / (cost * self.pace_of(other, now))) as usize)
         };
         let ahead: usize = self.others(me).map(capacity).sum();
         // While the end is far, a device that seemed slow gets a job now and then to show otherwise.
@@ -81,7 +85,8 @@ impl Board {
 
     /// How long a seat needs for what it has in flight and `more` jobs.
     fn time_for(&self, seat: &Seat, more: usize, now: f64) -> f64 {
-        (seat.pace.running() + more) as f64 * self.pace_of(seat, now)
+        let pace = self.pace_of(seat, now);
+        seat.pace.backlog(pace, now) + more as f64 * pace
     }
 
     fn pace_of(&self, seat: &Seat, now: f64) -> f64 {

@@ -14,6 +14,8 @@ pub(super) struct Pace {
     /// What a job would have been charged, had it been in flight all along.
     meter: f64,
     updated: f64,
+    /// When a job last ended, or one started on the idle device.
+    front_since: f64,
     /// The jobs in flight, oldest first, each with the meter's reading at its start.
     running: Vec<(usize, f64)>,
     recent: VecDeque<f64>,
@@ -26,6 +28,9 @@ pub(super) struct Pace {
 impl Pace {
     pub fn start(&mut self, job: usize, now: f64) {
         self.advance(now);
+        if self.running.is_empty() {
+            self.front_since = now;
+        }
         self.running.push((job, self.meter));
     }
 
@@ -33,10 +38,13 @@ impl Pace {
         self.advance(now);
         let at = self.running.iter().position(|&(other, _)| other == job).expect("it was started");
         let (_, start) = self.running.remove(at);
+        // A device that takes its jobs in turn spent all that time on this one, not an equal part.
+        let charge = (self.meter - start).max(now - self.front_since);
+        self.front_since = now;
         if has_succeeded {
             self.finished += 1;
             self.recent.truncate(SAMPLES - 1);
-            self.recent.push_front(self.meter - start);
+            self.recent.push_front(charge);
             let mut sorted = [0.0; SAMPLES];
             let sorted = &mut sorted[..self.recent.len()];
             sorted.copy_from_slice(self.recent.make_contiguous());
@@ -57,6 +65,11 @@ impl Pace {
     pub fn estimate(&self, guess: f64, now: f64) -> f64 {
         let oldest = self.running.first().map_or(0.0, |(_, start)| self.meter_at(now) - start);
         self.median.unwrap_or(guess).max(oldest)
+    }
+
+    /// How long the jobs in flight will yet take, at `pace` seconds each.
+    pub fn backlog(&self, pace: f64, now: f64) -> f64 {
+        (self.running.len() as f64 * pace - (now - self.front_since).min(pace)).max(0.0)
     }
 
     /// Whether it has been idle for so long that its pace is in doubt. Fewer samples last less.

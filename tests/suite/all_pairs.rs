@@ -57,7 +57,8 @@ fn check_sums(rt: &Runtime, items: &Sharded<u64>, pairing: Pairing, cuts: Cuts) 
 fn every_item_meets_every_item_once() -> Result<()> {
     for staged in [false, true] {
         let rt = open_with(Options::new().staged(staged), &spec())?;
-        for (len, pairing) in [0, 1, 3, 257].into_iter().flat_map(|len| PAIRINGS.map(|p| (len, p))) {
+        for (len, pairing) in [0, 1, 3, 257].into_iter().flat_map(|len| PAIRINGS.map(|p| (len, p)))
+        {
             check_sums(&rt, &rt.scatter(&random_items(len))?, pairing, FINE)?;
         }
     }
@@ -90,7 +91,10 @@ fn meetings_are_short_and_start_at_granules() -> Result<()> {
     };
     AllPairs::new(&rt, &items, Pairing::OneSided, cuts)?.run(&items, meet, |_, _, _| Ok(()))?;
     assert_eq!(total, 1001 * 1001);
-    assert!((8_000..=32_000).contains(&largest[0]) && (250..=1000).contains(&largest[1]), "{largest:?}");
+    assert!(
+        (8_000..=32_000).contains(&largest[0]) && (250..=1000).contains(&largest[1]),
+        "{largest:?}"
+    );
     Ok(())
 }
 
@@ -110,7 +114,8 @@ fn carried(options: Options, topology: Topology, pairing: Pairing) -> Result<Rep
     all_pairs(&rt, &items, pairing, |_| Ok(()))?;
     rt.synchronize()?;
     let mut report = simulator.report();
-    let subtract = |now: &mut [u64], then: &[u64]| now.iter_mut().zip(then).for_each(|(a, b)| *a -= b);
+    let subtract =
+        |now: &mut [u64], then: &[u64]| now.iter_mut().zip(then).for_each(|(a, b)| *a -= b);
     report.between.iter_mut().zip(&before.between).for_each(|(now, then)| subtract(now, then));
     subtract(&mut report.to_host, &before.to_host);
     subtract(&mut report.from_host, &before.from_host);
@@ -163,7 +168,10 @@ fn misuse_is_refused() -> Result<()> {
     assert!(message(new(&other, FINE)).contains("another runtime"));
     assert!(message(new(&rt, Cuts { granule: 0, ..FINE })).contains("granule"));
     let longer = rt.scatter(&[0u8; 11])?;
-    assert!(message(new(&rt, FINE)?.run(&longer, |_| Ok(()), |_, _, _| Ok(()))).contains("not sharded like"));
+    assert!(
+        message(new(&rt, FINE)?.run(&longer, |_| Ok(()), |_, _, _| Ok(())))
+            .contains("not sharded like")
+    );
     let stop = all_pairs(&rt, &items, Pairing::OneSided, |_| Err(multigpu::Error::invalid("stop")));
     assert_eq!(message(stop), "stop");
     Ok(())

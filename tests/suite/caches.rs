@@ -19,8 +19,14 @@ const LEN: usize = 100_000;
 const BYTES: u64 = 4 * LEN as u64;
 
 /// Makes `out[0]` the first element of `table`, with the whole view declared.
-fn peek(mix: &Kernel, device: &Device, table: View<'_, u32>, out: &Buffer<u32>) -> multigpu::Result<()> {
-    let arguments = (out.overwrite(), 1usize, table, table.len(), table.slice(..0), 0usize, 0u32, 0u32);
+fn peek(
+    mix: &Kernel,
+    device: &Device,
+    table: View<'_, u32>,
+    out: &Buffer<u32>,
+) -> multigpu::Result<()> {
+    let arguments =
+        (out.overwrite(), 1usize, table, table.len(), table.slice(..0), 0usize, 0u32, 0u32);
     // SAFETY: it is given the length of each view.
     unsafe { device.launch(mix, Grid::new(1, 1), arguments) }
 }
@@ -37,7 +43,8 @@ fn a_table_crosses_each_link_once_and_a_change_moves_only_itself() -> Result<()>
     for (staged, replayed) in [(false, false), (true, false), (false, true), (true, true)] {
         let rt = open_several(Options::new().staged(staged))?;
         let (mix, devices) = (rt.kernel("mix")?, rt.devices());
-        let (table, outs) = (devices[0].upload(&pattern(LEN, 1))?, rt.scatter(&vec![0; devices.len()])?);
+        let (table, outs) =
+            (devices[0].upload(&pattern(LEN, 1))?, rt.scatter(&vec![0; devices.len()])?);
         let step = || outs.iter().try_for_each(|out| peek(&mix, out.device(), table.read(), &out));
         let replay = rt.record(step)?;
         for (changed, bytes) in [(0, BYTES), (LEN / 100, BYTES / 100)] {
@@ -71,7 +78,8 @@ fn what_is_overwritten_is_not_fetched() -> Result<()> {
         let none = buffer.read().slice(..0);
         let arguments = (view, 1000usize, none, 0usize, none, 0usize, 0u32, reads);
         // SAFETY: it is given the length of each view.
-        let traffic = traffic_of(&rt, || unsafe { away.launch(&mix, Grid::cover(1000), arguments) })?;
+        let traffic =
+            traffic_of(&rt, || unsafe { away.launch(&mix, Grid::cover(1000), arguments) })?;
         // The second launch finds what the first wrote still in its cache.
         assert_eq!([traffic.received(1), traffic.sent(1)], [fetched, 4000]);
     }
@@ -98,7 +106,8 @@ fn a_host_buffer_larger_than_the_device_passes_through_it() -> Result<()> {
 
 fn a_view_that_cannot_fit_is_an_error_and_the_runtime_goes_on() -> Result<()> {
     let rt = open_with(Options::new().memory_limit(BYTES / 2), &support::spec())?;
-    let (mix, device, table) = (rt.kernel("mix")?, &rt.devices()[0], rt.host_buffer(pattern(LEN, 1))?);
+    let (mix, device, table) =
+        (rt.kernel("mix")?, &rt.devices()[0], rt.host_buffer(pattern(LEN, 1))?);
     let out = device.zeros(1)?;
     let refusal = peek(&mix, device, table.read(), &out);
     assert!(matches!(refusal, Err(Error::OutOfMemory { device: Some(0), bytes: BYTES })));

@@ -91,7 +91,9 @@ fn a_local_value_is_made_used_and_dropped_on_its_worker() -> Result<()> {
     for digit in 1..=5 {
         // Nothing but the value orders these, and the first has the most to wait for.
         let input = rt.host_buffer(vec![0u8; 1 << (20 - 4 * digit)])?;
-        device.run((&plan, input.read()), move |_, (plan, _)| Ok(plan.0.replace(plan.0.get() * 10 + digit)))?;
+        device.run((&plan, input.read()), move |_, (plan, _)| {
+            Ok(plan.0.replace(plan.0.get() * 10 + digit))
+        })?;
     }
     drop(plan);
     assert_eq!(drops.recv()?, (12345, "multigpu-0".into()));
@@ -128,7 +130,9 @@ fn a_result_can_be_polled_timed_and_awaited() -> Result<()> {
 
     drop(hold);
     woken.recv()?;
-    let Poll::Ready(awaited) = future.poll(&mut Context::from_waker(&waker)) else { bail!("woken early") };
+    let Poll::Ready(awaited) = future.poll(&mut Context::from_waker(&waker)) else {
+        bail!("woken early")
+    };
     assert_eq!([awaited?, polled.wait_timeout(Duration::MAX)?], [[5]; 2]);
     assert!(message(polled.wait()).contains("taken already"));
     Ok(())

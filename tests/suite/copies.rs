@@ -75,12 +75,18 @@ fn a_direct_copy_crosses_its_link_once_and_no_other() -> Result<()> {
 
 fn a_staged_copy_leaves_once_and_arrives_once() -> Result<()> {
     let staged = Options::new().staged(true);
-    assert_eq!(bytes_carried(&*open_several(staged.clone())?, Route::Staged)?, [0, 3 << 20, 3 << 20]);
+    assert_eq!(
+        bytes_carried(&*open_several(staged.clone())?, Route::Staged)?,
+        [0, 3 << 20, 3 << 20]
+    );
 
     let simulator = Simulator::new(2);
     bytes_carried(&*simulate(staged, &simulator)?, Route::Staged)?;
     let report = simulator.report();
-    assert_eq!([report.between[0][1], report.to_host[0], report.from_host[1]], [0, 3 << 20, 3 << 20]);
+    assert_eq!(
+        [report.between[0][1], report.to_host[0], report.from_host[1]],
+        [0, 3 << 20, 3 << 20]
+    );
     Ok(())
 }
 
@@ -90,7 +96,8 @@ fn a_ring_of_one_chunk_is_not_refilled_during_its_copy() -> Result<()> {
         let simulator = Simulator::new(2).inject(delay);
         let rt = simulate(Options::new().staged(true).staging_bytes(4096), &simulator)?;
         let values = pattern(20_000, 7);
-        let (source, target) = (rt.devices()[0].upload(&values)?, rt.devices()[1].zeros(values.len())?);
+        let (source, target) =
+            (rt.devices()[0].upload(&values)?, rt.devices()[1].zeros(values.len())?);
         rt.copy(source.read(), target.overwrite())?;
         assert!(target.download().wait()? == values);
         assert_eq!(simulator.report().pinned_bytes.peak, 3 * 4096);
@@ -158,7 +165,10 @@ fn a_buffer_keeps_its_contents_when_moved_or_resized() -> Result<()> {
     assert_eq!(buffer.download().wait()?, [&values[..], &[0, 0]].concat());
 
     let mut array = rt.scatter(&values)?;
-    assert!(matches!(array.resize(&Split::even(), 1 << 28), Err(multigpu::Error::OutOfMemory { .. })));
+    assert!(matches!(
+        array.resize(&Split::even(), 1 << 28),
+        Err(multigpu::Error::OutOfMemory { .. })
+    ));
     array.resize(&Split::even().in_rows(300), 900)?;
     assert_eq!(array.gather().wait()?, values[..900]);
     assert!(array.shards().iter().all(|shard| shard.len() % 300 == 0));
@@ -189,11 +199,12 @@ fn a_copy_that_makes_no_sense_is_refused() -> Result<()> {
 }
 
 fn more_than_four_gibibytes_arrive() -> Result<()> {
-    support::require(!support::is_simulated(), "needs a GPU")?;
+    support::require_plain_gpu()?;
     let len = (1 << 32) + 5;
     for staged in [false, true] {
         let rt = open_with(Options::new().staged(staged), &support::spec())?;
-        let (source, target) = (rt.devices()[0].zeros::<u8>(len)?, rt.devices().last().unwrap().zeros(len)?);
+        let (source, target) =
+            (rt.devices()[0].zeros::<u8>(len)?, rt.devices().last().unwrap().zeros(len)?);
         source.write().slice(len - 7..).upload(&[1, 2, 3, 4, 5, 6, 7])?;
         rt.copy(source.read(), target.overwrite())?;
         assert_eq!(target.read().slice(len - 8..).download().wait()?, [0, 1, 2, 3, 4, 5, 6, 7]);

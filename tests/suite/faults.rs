@@ -26,7 +26,10 @@ fn a_kernel_fault_reaches_every_waiter_with_its_first_cause() -> Result<()> {
         // SAFETY: it is not safe, and that is the point. No memory lies so far away.
         unsafe { device.launch(&poke, Grid::new(1, 1), (buffer.write(), 1i64 << 55))? };
         let first = message(buffer.download().wait());
-        assert!(first.contains("`poke`") && first.ends_with("until the process restarts"), "{first}");
+        assert!(
+            first.contains("`poke`") && first.ends_with("until the process restarts"),
+            "{first}"
+        );
         for result in [
             device.synchronize(),
             rt.synchronize(),
@@ -44,7 +47,8 @@ fn a_kernel_fault_reaches_every_waiter_with_its_first_cause() -> Result<()> {
 fn a_process_ends_cleanly_in_mid_job() -> Result<()> {
     in_child("faults::a_process_ends_cleanly_in_mid_job", || {
         let rt = Runtime::open(&support::spec())?;
-        let (churn, array) = (rt.load_ptx(KERNELS)?.kernel("churn")?, rt.scatter(&pattern(1 << 20, 1))?);
+        let (churn, array) =
+            (rt.load_ptx(KERNELS)?.kernel("churn")?, rt.scatter(&pattern(1 << 20, 1))?);
         for _ in 0..500 {
             // SAFETY: it uses one word.
             unsafe { array.launch_each(&churn, |it| (Grid::new(1, 1), (it.write(), 100_000u32)))? };
@@ -135,13 +139,19 @@ fn each_allocation_can_fail_and_the_runtime_goes_on() -> Result<()> {
     const LEN: usize = 3 << 18;
     for call in [Call::Allocate, Call::AllocatePinned] {
         for nth in 1.. {
-            let simulator = Simulator::new(2).inject(Fault::FailCall { call: Some(call), nth, code: 2 });
+            let simulator =
+                Simulator::new(2).inject(Fault::FailCall { call: Some(call), nth, code: 2 });
             let rt = simulate(Options::new().staging_bytes(1 << 20), &simulator)?;
             let (add, source) = (rt.kernel("add")?, rt.devices()[0].upload(&vec![5u32; LEN])?);
             // SAFETY: it is given a length that fits.
-            unsafe { rt.devices()[1].launch(&add, Grid::cover(1), (source.write(), 1usize, 1u32))? };
+            unsafe {
+                rt.devices()[1].launch(&add, Grid::cover(1), (source.write(), 1usize, 1u32))?
+            };
             assert_eq!(source.read().slice(..2).download().wait()?, [6, 5]);
-            assert!(matches!(rt.devices()[1].zeros::<u64>(1 << 40), Err(Error::OutOfMemory { .. })));
+            assert!(matches!(
+                rt.devices()[1].zeros::<u64>(1 << 40),
+                Err(Error::OutOfMemory { .. })
+            ));
             if simulator.report().calls(call) < nth {
                 assert!(nth > 2);
                 break;

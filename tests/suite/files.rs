@@ -142,7 +142,8 @@ fn a_header_orders_the_columns() -> Result<()> {
 
 fn the_way_of_saving_changes_nothing() -> Result<()> {
     let clean = with_header(CSV);
-    let utf16: Vec<u8> = format!("\u{feff}{clean}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let utf16: Vec<u8> =
+        format!("\u{feff}{clean}").encode_utf16().flat_map(u16::to_le_bytes).collect();
     assert_read(utf16);
     assert_read(format!("\u{feff}{}", rows(CSV)));
     assert_read([b"# G\xf6ttingen\n", clean.as_bytes()].concat());
@@ -152,7 +153,9 @@ fn the_way_of_saving_changes_nothing() -> Result<()> {
     assert_read(clean.replace('\n', "\n,,,,,,\n  \n"));
     assert_read(clean.replace(',', ";").replace('.', ","));
     assert_read(rows(PLAIN).replace('.', ","));
-    assert_read(rows(PLAIN).replace('-', "−").replace("2.5", "0.25D+01").replace("16.0", "+1.6E+001"));
+    assert_read(
+        rows(PLAIN).replace('-', "−").replace("2.5", "0.25D+01").replace("16.0", "+1.6E+001"),
+    );
     assert_read([gzip(&clean.as_bytes()[..30]), gzip(&clean.as_bytes()[30..])].concat());
     for end in ["\n", "\r\n", "\r"] {
         let table = assert_read(format!("\n{clean}").replace('\n', end));
@@ -168,7 +171,10 @@ fn titles_and_counts_are_passed_over_and_listed() -> Result<()> {
         assert_eq!(table.skipped, (1..=top.lines().count() as u64).collect::<Vec<_>>());
     }
     assert_read(format!("Plummer sphere of 3 bodies, seed 42\n{}", rows(PLAIN)));
-    assert_read(format!("2027 survey,,,,,,\n,,,,,,\nMass,Position,,,Velocity,,\n{}", with_header(CSV)));
+    assert_read(format!(
+        "2027 survey,,,,,,\n,,,,,,\nMass,Position,,,Velocity,,\n{}",
+        with_header(CSV)
+    ));
     let commented = format!("# note\n{}#1 2 3 4 5 6 7\n# the end\n", rows(PLAIN));
     assert_eq!(assert_read(commented).skipped, [5]);
     Ok(())
@@ -266,7 +272,8 @@ fn what_is_ambiguous_is_not_guessed() -> Result<()> {
     for (text, line, cause) in layouts {
         assert_eq!(assert_refused(text, line, cause).kind, ErrorKind::Layout);
     }
-    let kilograms = read_with("1.989e30 0 0 0 0 0 0 1\n5.97e24 1.5e11 0 0 0 3e4 0 2", None).unwrap();
+    let kilograms =
+        read_with("1.989e30 0 0 0 0 0 0 1\n5.97e24 1.5e11 0 0 0 3e4 0 2", None).unwrap();
     assert_eq!(kilograms.bodies[1].mass, 5.97e24);
     Ok(())
 }
@@ -307,7 +314,11 @@ fn npy(descr: &str, fortran: bool, shape: &str, data: impl IntoIterator<Item = u
     let order = if fortran { "True" } else { "False" };
     let header = format!("{{'descr': {descr}, 'fortran_order': {order}, 'shape': {shape}, }}\n");
     let length = (header.len() as u16).to_le_bytes();
-    [b"\x93NUMPY\x01\x00", &length[..], header.as_bytes()].concat().into_iter().chain(data).collect()
+    [b"\x93NUMPY\x01\x00", &length[..], header.as_bytes()]
+        .concat()
+        .into_iter()
+        .chain(data)
+        .collect()
 }
 
 fn arrays_are_read_in_any_order_and_width() -> Result<()> {
@@ -316,12 +327,19 @@ fn arrays_are_read_in_any_order_and_width() -> Result<()> {
     let plain = npy("'<f8'", false, "(3, 7)", by_row().flat_map(f64::to_le_bytes));
     assert_eq!(assert_read(&plain).place(2), Place::Row(2));
     assert_read(gzip(&plain));
-    assert_read(npy("'>f4'", true, "(3, 7)", by_column.flat_map(|value| (value as f32).to_be_bytes())));
+    assert_read(npy(
+        "'>f4'",
+        true,
+        "(3, 7)",
+        by_column.flat_map(|value| (value as f32).to_be_bytes()),
+    ));
     let with_id = ROWS.into_iter().flat_map(|row| [7.0].into_iter().chain(row));
     assert_read(npy("'<f8'", false, "(3, 8)", with_id.flat_map(f64::to_le_bytes)));
 
     let fields = "[('name', '|S2'), ('pos', '<f8', (3,)), ('vel', '<f8', (3,)), ('mass', '<f4')]";
-    let record = |row: [f64; 7]| [b"Io", bytemuck::cast_slice(&row[1..]), &(row[0] as f32).to_le_bytes()].concat();
+    let record = |row: [f64; 7]| {
+        [b"Io", bytemuck::cast_slice(&row[1..]), &(row[0] as f32).to_le_bytes()].concat()
+    };
     assert_read(npy(fields, false, "(3,)", ROWS.into_iter().flat_map(record)));
 
     assert_refused(&plain[..plain.len() - 1], None, "ends before the 3 rows");
@@ -330,8 +348,13 @@ fn arrays_are_read_in_any_order_and_width() -> Result<()> {
     assert_refused(npy("'<f8'", false, "(7, 3)", [0; 168]), None, "3 columns");
     assert_refused(npy("'<c8'", false, "(3, 7)", [0; 168]), None, "cannot take '<c8' as numbers");
     assert_refused(npy("'<f8'", false, "(0, 7)", []), None, "holds no bodies");
-    let error = read_with(npy("'<f8'", false, "(2, 7)", (0..112).map(|at| if at < 104 { 0 } else { 255 })), None);
-    assert!(error.unwrap_err().to_string().ends_with("row index 1: vz is NaN, not a finite number"));
+    let error = read_with(
+        npy("'<f8'", false, "(2, 7)", (0..112).map(|at| if at < 104 { 0 } else { 255 })),
+        None,
+    );
+    assert!(
+        error.unwrap_err().to_string().ends_with("row index 1: vz is NaN, not a finite number")
+    );
     Ok(())
 }
 
@@ -339,17 +362,28 @@ fn output_reads_back_bit_for_bit() -> Result<()> {
     let mut random = fastrand::Rng::with_seed(5);
     let any_bits = std::iter::repeat_with(|| f64::from_bits(random.u64(..)));
     let edges = [0.0, -0.0, 5e-324, f64::MAX, f64::MIN_POSITIVE, 0.1, 1e21];
-    let numbers: Vec<f64> = edges.into_iter().chain(any_bits.filter(|v| v.is_finite())).take(7 * 3000).collect();
-    let bodies: Vec<_> = bytemuck::cast_slice::<_, Body>(&numbers).iter().map(|&body| Body { mass: body.mass.abs(), ..body }).collect();
+    let numbers: Vec<f64> =
+        edges.into_iter().chain(any_bits.filter(|v| v.is_finite())).take(7 * 3000).collect();
+    let bodies: Vec<_> = bytemuck::cast_slice::<_, Body>(&numbers)
+        .iter()
+        .map(|&body| Body { mass: body.mass.abs(), ..body })
+        .collect();
     let folder = tempdir().unwrap();
-    let formats: [(_, &[u8]); 4] =
-        [("a.csv", b"m,x,y,z,vx,vy,vz\n0.0,-0.0,"), ("a.NPY", b"\x93NUMPY"), ("a.csv.gz", b"\x1f\x8b"), ("a.npy.gz", b"\x1f\x8b")];
+    let formats: [(_, &[u8]); 4] = [
+        ("a.csv", b"m,x,y,z,vx,vy,vz\n0.0,-0.0,"),
+        ("a.NPY", b"\x93NUMPY"),
+        ("a.csv.gz", b"\x1f\x8b"),
+        ("a.npy.gz", b"\x1f\x8b"),
+    ];
     for (name, start) in formats {
         let path = folder.path().join(name);
         Output::new(&path).unwrap().write(&bodies).unwrap();
         assert!(fs::read(&path).unwrap().starts_with(start), "{name}");
         let back = file::read(&path, None).unwrap().bodies;
-        assert!(bytemuck::cast_slice::<_, u64>(&back) == bytemuck::cast_slice::<_, u64>(&bodies), "{name}");
+        assert!(
+            bytemuck::cast_slice::<_, u64>(&back) == bytemuck::cast_slice::<_, u64>(&bodies),
+            "{name}"
+        );
     }
     Ok(())
 }
@@ -387,7 +421,12 @@ fn replacing_keeps_links_and_permissions() -> Result<()> {
     let folder = tempdir().unwrap();
     let [link, target, usual] = ["link", "target", "usual"].map(|name| folder.path().join(name));
     let mode = |path| fs::metadata(path).unwrap().permissions().mode() & 0o777;
-    let write = |text: &str| Destination::new(&link).unwrap().replace(|output| output.write_all(text.as_bytes())).unwrap();
+    let write = |text: &str| {
+        Destination::new(&link)
+            .unwrap()
+            .replace(|output| output.write_all(text.as_bytes()))
+            .unwrap()
+    };
     symlink("target", &link).unwrap();
     fs::write(&usual, "").unwrap();
     write("first");

@@ -49,10 +49,11 @@ fn the_applications_memory_and_stream_are_used_without_a_wait_on_the_host() -> R
             _ = self.0.send(());
         }
     }
-    require(!support::is_simulated(), "needs a GPU")?;
+    support::require_plain_gpu()?;
     cust::init(cust::CudaFlags::empty())?;
     let _context = Arc::new(Context::new(cust::device::Device::get_device(0)?)?);
-    let (module, stream) = (Module::from_ptx(KERNELS, &[])?, Stream::new(StreamFlags::NON_BLOCKING, None)?);
+    let (module, stream) =
+        (Module::from_ptx(KERNELS, &[])?, Stream::new(StreamFlags::NON_BLOCKING, None)?);
     let theirs = DeviceBuffer::from_slice(&[0u32; 2])?;
 
     let rt = open_with(Options::new(), "0")?;
@@ -65,7 +66,8 @@ fn the_applications_memory_and_stream_are_used_without_a_wait_on_the_host() -> R
         rt.synchronize()?;
         // This writes 2 only if it is still running when `lend` has returned.
         device.launch(&meet, one, (arrived.shared(), ours.write().slice(..1), 20_000_000u32))?;
-        device.lend(ours.write(), stream.as_inner().cast(), |it| add(&module, &stream, it, 10))??;
+        device
+            .lend(ours.write(), stream.as_inner().cast(), |it| add(&module, &stream, it, 10))??;
         device.launch(&add_at_once, one, (arrived.shared(), 1usize, 1u32))?;
         device.launch(&add_at_once, Grid::cover(2), (ours.write(), 2usize, 100u32))?;
     }

@@ -5,7 +5,7 @@ use bytemuck::{Pod, Zeroable};
 use multigpu::sim::{Call, Simulator};
 use multigpu::{AsArgument, Error, Grid, Options, Split};
 
-use crate::support::{self, in_child, message, open, pattern, require, simulate};
+use crate::support::{self, in_child, message, open, pattern, simulate};
 
 tests![
     a_struct_goes_by_value_to_a_grid_in_three_dimensions,
@@ -33,8 +33,15 @@ fn a_struct_goes_by_value_to_a_grid_in_three_dimensions() -> Result<()> {
     let out = device.zeros::<f64>(9 * 5 * 3)?;
     let volume = Volume { extent: [9, 5, 3], flags: [0, 0, 0, 4], scale: 0.5 };
     // SAFETY: it writes each point of the volume.
-    unsafe { device.launch(&fill, Grid::cover_3d([9, 5, 3], [4, 2, 2]), (3u8, volume, out.overwrite()))? };
-    let expected = (0..135).map(|at| 0.5 * f64::from(at % 9 + at / 9 % 5 * 100 + at / 45 * 10_000) + 7.0);
+    unsafe {
+        device.launch(
+            &fill,
+            Grid::cover_3d([9, 5, 3], [4, 2, 2]),
+            (3u8, volume, out.overwrite()),
+        )?
+    };
+    let expected =
+        (0..135).map(|at| 0.5 * f64::from(at % 9 + at / 9 % 5 * 100 + at / 45 * 10_000) + 7.0);
     assert_eq!(out.download().wait()?, expected.collect::<Vec<_>>());
     Ok(())
 }
@@ -63,10 +70,12 @@ fn arguments_can_be_listed_at_run_time() -> Result<()> {
 
 fn one_call_launches_on_every_shard_with_its_offset() -> Result<()> {
     let rt = open()?;
-    let (mix, weights) = (rt.kernel("mix")?, (0..rt.devices().len()).map(|at| ((at + 1) % 3) as f64));
+    let (mix, weights) =
+        (rt.kernel("mix")?, (0..rt.devices().len()).map(|at| ((at + 1) % 3) as f64));
     let split = Split::by_weight(weights).in_rows(7);
     for len in [0, 1, 1000] {
-        let (array, none) = (rt.sharded_zeros::<u32>(&split, len)?, rt.devices()[0].zeros::<u32>(0)?);
+        let (array, none) =
+            (rt.sharded_zeros::<u32>(&split, len)?, rt.devices()[0].zeros::<u32>(0)?);
         // SAFETY: it is given the length of each view.
         unsafe {
             array.launch_each(&mix, |shard| {
@@ -94,9 +103,11 @@ fn a_view_keeps_its_alignment_away_from_home() -> Result<()> {
 fn a_launch_that_makes_no_sense_is_refused_before_anything_runs() -> Result<()> {
     let (rt, other) = (open()?, support::open_with(Options::new(), "sim:1")?);
     let (device, add, mix) = (&rt.devices()[0], rt.kernel("add")?, rt.kernel("mix")?);
-    let (a, foreign) = (device.upload(&[7u32; 10])?.named("a"), other.devices()[0].zeros::<u32>(10)?);
+    let (a, foreign) =
+        (device.upload(&[7u32; 10])?.named("a"), other.devices()[0].zeros::<u32>(10)?);
     let (grid, n, one) = (Grid::cover(10), 10usize, 1u32);
-    let overlapping = (a.write().slice(..5), n, a.read().slice(4..), n, a.read().slice(..0), n, one, one);
+    let overlapping =
+        (a.write().slice(..5), n, a.read().slice(4..), n, a.read().slice(..0), n, one, one);
     // SAFETY: none of these runs.
     let refusals = unsafe {
         [
@@ -110,7 +121,10 @@ fn a_launch_that_makes_no_sense_is_refused_before_anything_runs() -> Result<()> 
             (device.launch(&add, Grid::new(1, 0), (a.write(), n, one)), "threads in all"),
             (device.launch(&add, Grid::new(1, 1025), (a.write(), n, one)), "at most [1024"),
             (device.launch(&add, Grid::new(1 << 31, 1), (a.write(), n, one)), "blocks, not"),
-            (device.launch(&add, grid.with_shared_bytes(1 << 30), (a.write(), n, one)), "shared memory"),
+            (
+                device.launch(&add, grid.with_shared_bytes(1 << 30), (a.write(), n, one)),
+                "shared memory",
+            ),
         ]
     };
     for (result, expected) in refusals {
@@ -133,12 +147,15 @@ fn empty_work_makes_no_driver_call() -> Result<()> {
     rt.record(|| buffer.clear())?.run()?;
     assert_eq!((array.gather().wait()?, buffer.download().wait()?), (vec![], vec![]));
     rt.synchronize()?;
-    assert_eq!((simulator.report().total_calls(), simulator.report().calls(Call::Load)), (loads, 3));
+    assert_eq!(
+        (simulator.report().total_calls(), simulator.report().calls(Call::Load)),
+        (loads, 3)
+    );
     Ok(())
 }
 
 fn two_small_independent_kernels_overlap() -> Result<()> {
-    require(!support::is_simulated(), "needs a GPU")?;
+    support::require_plain_gpu()?;
     let rt = open()?;
     let (device, meet) = (&rt.devices()[0], rt.kernel("meet")?);
     let (arrived, seen) = (device.upload(&[0u32])?, device.zeros::<u32>(2)?);
@@ -170,7 +187,8 @@ fn printf_has_appeared_when_the_wait_returns() -> Result<()> {
         Ok(())
     })?;
     let greeting = |count| format!("greeting {count} from device 7\n");
-    let expected = [greeting(1), "synchronized\n".into(), greeting(2), "downloaded [2]\n".into(), greeting(3)];
+    let expected =
+        [greeting(1), "synchronized\n".into(), greeting(2), "downloaded [2]\n".into(), greeting(3)];
     let printed = String::from_utf8(output.stdout)?;
     assert!(printed.ends_with(&(expected.concat() + "replayed\n")), "{printed}");
     Ok(())

@@ -26,9 +26,11 @@ fn handles(rt: Runtime) -> Result<Vec<Box<dyn Any + Send>>> {
     let module = rt.load_ptx(include_str!("../../ptx/tests/variables.ptx"))?;
     let (weigh, weights) = (module.kernel("weigh")?, module.variable::<u32>("weights")?);
     let (array, out) = (rt.scatter(&[1u32, 2, 3])?, first.zeros::<u32>(1)?);
-    let (on_host, local) = (rt.host_buffer(vec![0u32; 1])?, last.local(|_| Ok(std::rc::Rc::new(1)))?);
+    let (on_host, local) =
+        (rt.host_buffer(vec![0u32; 1])?, last.local(|_| Ok(std::rc::Rc::new(1)))?);
     // SAFETY: it reads three words and writes one.
-    let replay = rt.record(|| unsafe { last.launch(&weigh, Grid::new(1, 1), (array.read(), out.write())) })?;
+    let replay =
+        rt.record(|| unsafe { last.launch(&weigh, Grid::new(1, 1), (array.read(), out.write())) })?;
     weights.set(&[1, 1, 1])?;
     replay.run()?;
     last.run((&local, out.read()), |_, _| Ok(()))?;
@@ -116,12 +118,16 @@ fn memory_is_not_reused_or_freed_while_another_device_reads_it() -> Result<()> {
         let (mix, devices) = (rt.kernel("mix")?, rt.devices());
         let (source, out) = (devices[0].upload(&pattern(1000, 1))?, devices[1].zeros::<u32>(1)?);
         let none = out.read().slice(..0);
-        let arguments = (out.overwrite(), 1usize, source.shared(), 1000usize, none, 0usize, 0u32, 0u32);
+        let arguments =
+            (out.overwrite(), 1usize, source.shared(), 1000usize, none, 0usize, 0u32, 0u32);
         // SAFETY: it is given the length of each view.
         unsafe { devices[1].launch(&mix, Grid::new(1, 1), arguments)? };
         drop(source);
         let next = devices[0].upload(&pattern(next_len, 2))?;
-        assert_eq!((out.download().wait()?, next.download().wait()?), (pattern(1, 1), pattern(next_len, 2)));
+        assert_eq!(
+            (out.download().wait()?, next.download().wait()?),
+            (pattern(1, 1), pattern(next_len, 2))
+        );
         assert_eq!(simulator.report().calls(Call::Free), frees);
     }
     Ok(())
@@ -174,7 +180,9 @@ fn submission_waits_while_the_queue_is_full() -> Result<()> {
     let hold = simulator.hold(0);
     thread::scope(|scope| {
         // SAFETY: it is given the length.
-        let launch = |_| unsafe { rt.devices()[0].launch(&add, Grid::new(1, 1), (value.write(), 1usize, 1u32)) };
+        let launch = |_| unsafe {
+            rt.devices()[0].launch(&add, Grid::new(1, 1), (value.write(), 1usize, 1u32))
+        };
         let submitter = scope.spawn(move || (0..5000).try_for_each(launch));
         thread::sleep(Duration::from_millis(100));
         assert!(!submitter.is_finished());

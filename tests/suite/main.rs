@@ -4,39 +4,60 @@
 #[macro_use]
 mod support;
 
-/// Declares the modules, and collects their tests.
-macro_rules! suite {
-    ($($(#[$only:meta])* $module:ident),* $(,)?) => {
-        $($(#[$only])* mod $module;)*
+mod all_pairs;
+mod caches;
+mod closures;
+mod collectives;
+mod copies;
+mod examples;
+mod faults;
+#[cfg(feature = "nbody")]
+mod files;
+mod halo;
+#[cfg(feature = "cuda")]
+mod interop;
+mod launches;
+mod lifetimes;
+mod model;
+mod modules;
+#[cfg(feature = "nbody")]
+mod nbody;
+#[cfg(feature = "cli")]
+mod program;
+mod replays;
+mod routes;
+mod scheduler;
+mod scheduler_blocks;
+mod scheduler_failures;
 
-        fn main() -> std::process::ExitCode {
-            let mut tests = Vec::new();
-            $($(#[$only])* tests.extend($module::tests());)*
-            libtest_mimic::run(&libtest_mimic::Arguments::from_args(), tests).exit_code()
-        }
-    };
-}
-
-suite! {
-    all_pairs,
-    caches,
-    closures,
-    collectives,
-    copies,
-    examples,
-    faults,
-    #[cfg(feature = "nbody")] files,
-    halo,
-    #[cfg(feature = "cuda")] interop,
-    launches,
-    lifetimes,
-    model,
-    modules,
-    #[cfg(feature = "nbody")] nbody,
-    #[cfg(feature = "cli")] program,
-    replays,
-    routes,
-    scheduler,
-    scheduler_blocks,
-    scheduler_failures,
+fn main() -> std::process::ExitCode {
+    let modules = [
+        all_pairs::tests(),
+        caches::tests(),
+        closures::tests(),
+        collectives::tests(),
+        copies::tests(),
+        examples::tests(),
+        faults::tests(),
+        #[cfg(feature = "nbody")]
+        files::tests(),
+        halo::tests(),
+        #[cfg(feature = "cuda")]
+        interop::tests(),
+        launches::tests(),
+        lifetimes::tests(),
+        model::tests(),
+        modules::tests(),
+        #[cfg(feature = "nbody")]
+        nbody::tests(),
+        #[cfg(feature = "cli")]
+        program::tests(),
+        replays::tests(),
+        routes::tests(),
+        scheduler::tests(),
+        scheduler_blocks::tests(),
+        scheduler_failures::tests(),
+    ];
+    let tests = modules.into_iter().flatten().collect();
+    libtest_mimic::run(&libtest_mimic::Arguments::from_args(), tests).exit_code()
 }

@@ -28,7 +28,8 @@ fn a_wrong_name_lists_the_kernels_that_exist() -> Result<()> {
 
 fn broken_ptx_is_refused_and_the_runtime_goes_on() -> Result<()> {
     let rt = open()?;
-    for broken in [&KERNELS.replacen("ret;", "retire;", 1), &KERNELS[..KERNELS.len() / 2], "", "\0"] {
+    for broken in [&KERNELS.replacen("ret;", "retire;", 1), &KERNELS[..KERNELS.len() / 2], "", "\0"]
+    {
         assert!(matches!(rt.load_ptx(broken), Err(Error::Module { .. })));
     }
     assert!(matches!(rt.load_binary(b"\x7fELF"), Err(Error::Module { .. })));
@@ -42,7 +43,8 @@ fn variables_are_set_on_every_device_in_order_with_launches() -> Result<()> {
 
 fn use_variables(rt: &Runtime, module: &Module) -> Result<()> {
     let (weigh, count_launch) = (module.kernel("weigh")?, module.kernel("count_launch")?);
-    let (weights, launches) = (module.variable::<u32>("weights")?, module.variable::<u32>("launches")?);
+    let (weights, launches) =
+        (module.variable::<u32>("weights")?, module.variable::<u32>("launches")?);
     let (digits, devices) = (rt.host_buffer(vec![100u32, 10, 1])?, rt.devices().len());
     let (results, later) = (rt.devices()[0].zeros::<u32>(3 * devices)?, rt.scatter(&[7u32, 8, 9])?);
     for round in 0..3 {
@@ -51,7 +53,8 @@ fn use_variables(rt: &Runtime, module: &Module) -> Result<()> {
             // SAFETY: one reads three words and writes one, and the other only has its variable.
             unsafe {
                 device.launch(&weigh, Grid::new(1, 1), (digits.read(), out))?;
-                (0..=device.index()).try_for_each(|_| device.launch(&count_launch, Grid::new(1, 1), ()))?;
+                (0..=device.index())
+                    .try_for_each(|_| device.launch(&count_launch, Grid::new(1, 1), ()))?;
             }
         }
         if round == 0 { weights.set(&[4, 5, 6])? } else { weights.copy_from(later.read())? }

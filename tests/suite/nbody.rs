@@ -8,7 +8,7 @@ use multigpu::sim::{Call, Simulator};
 use multigpu::topology::Topology;
 use multigpu::{Options, Runtime};
 
-use crate::support::{is_simulated, message, open, open_with, require, simulate, spec_of};
+use crate::support::{message, open, open_with, require_plain_gpu, simulate, spec_of};
 
 tests![
     forces_and_energy_match_plain_sums,
@@ -93,7 +93,10 @@ fn assert_right(rt: &Runtime, bodies: &[Body], settings: Settings) -> Result<Sys
     let mut system = System::new(rt, bodies, settings)?;
     assert_forces(&system, settings, 1)?;
     let (got, expected) = (system.energy()?, plain_energy(bodies, settings));
-    assert!((got - expected).abs() <= 1e-12 * expected.abs(), "{got:e}, not {expected:e}: {settings:?}");
+    assert!(
+        (got - expected).abs() <= 1e-12 * expected.abs(),
+        "{got:e}, not {expected:e}: {settings:?}"
+    );
     assert_eq!(system.bodies()?, bodies);
     Ok(system)
 }
@@ -108,7 +111,9 @@ fn forces_and_energy_match_plain_sums() -> Result<()> {
 
 fn any_count_of_bodies_is_valid() -> Result<()> {
     let rt = open()?;
-    for (count, precision) in [1, 2, 31, 33, 256, 257, 545].into_iter().flat_map(|n| PRECISIONS.map(|p| (n, p))) {
+    for (count, precision) in
+        [1, 2, 31, 33, 256, 257, 545].into_iter().flat_map(|n| PRECISIONS.map(|p| (n, p)))
+    {
         assert_right(&rt, &plummer(count, 2), settings(precision, 0.0))?;
     }
     Ok(())
@@ -116,13 +121,15 @@ fn any_count_of_bodies_is_valid() -> Result<()> {
 
 /// Its spans are longer than its tiles.
 fn a_large_system_is_right_and_the_same_on_slices() -> Result<()> {
-    require(!is_simulated(), "needs a GPU")?;
+    require_plain_gpu()?;
     let (whole, slices) = (Runtime::open(&spec_of(1))?, Runtime::open(&spec_of(3))?);
     let bodies = plummer(70_001, 3);
     for settings in PRECISIONS.map(|precision| settings(precision, 0.0)) {
         let system = System::new(&whole, &bodies, settings)?;
         assert_forces(&system, settings, 499)?;
-        assert!(System::new(&slices, &bodies, settings)?.accelerations()? == system.accelerations()?);
+        assert!(
+            System::new(&slices, &bodies, settings)?.accelerations()? == system.accelerations()?
+        );
     }
     Ok(())
 }
@@ -146,7 +153,8 @@ fn a_watchdog_shortens_the_launches_and_changes_no_bit() -> Result<()> {
 fn units_and_origin_do_not_matter() -> Result<()> {
     let rt = open()?;
     // A cluster in SI units, 8 kpc from the origin; then sizes that f32 cannot even hold.
-    let units = [(2e34, 3e16, 2.5e20, 6.674e-11), (1e-70, 1e-50, 0.0, 1.0), (1e90, 1e60, -1e65, 1e-30)];
+    let units =
+        [(2e34, 3e16, 2.5e20, 6.674e-11), (1e-70, 1e-50, 0.0, 1.0), (1e90, 1e60, -1e65, 1e-30)];
     for (mass, length, offset, gravity) in units {
         let speed = f64::sqrt(gravity * mass / length);
         let convert = |body: Body| Body {
@@ -236,7 +244,8 @@ fn a_step_is_a_kick_a_drift_and_a_kick() -> Result<()> {
     let kick = |bodies: &mut [Body]| {
         for index in 0..bodies.len() {
             let (pull, velocity) = (field(bodies, index, settings).0, bodies[index].velocity);
-            bodies[index].velocity = from_fn(|axis| velocity[axis] + settings.dt / 2.0 * pull[axis]);
+            bodies[index].velocity =
+                from_fn(|axis| velocity[axis] + settings.dt / 2.0 * pull[axis]);
         }
     };
     for _ in 0..3 {
@@ -260,10 +269,12 @@ fn largest_difference(a: &[Body], b: &[Body]) -> f64 {
 
 fn an_orbit_closes() -> Result<()> {
     let rt = open()?;
-    let circling = |side: f64| Body { velocity: [0.0, side / 2.0, 0.0], ..at_rest(1.0, [side, 0.0, 0.0]) };
+    let circling =
+        |side: f64| Body { velocity: [0.0, side / 2.0, 0.0], ..at_rest(1.0, [side, 0.0, 0.0]) };
     let bodies = [circling(1.0), circling(-1.0)];
     for precision in PRECISIONS {
-        let settings = Settings { dt: 4.0 * std::f64::consts::PI / 200.0, ..settings(precision, 0.0) };
+        let settings =
+            Settings { dt: 4.0 * std::f64::consts::PI / 200.0, ..settings(precision, 0.0) };
         let mut system = System::new(&rt, &bodies, settings)?;
         (0..100).try_for_each(|_| system.step())?;
         assert!(largest_difference(&system.bodies()?, &[bodies[1], bodies[0]]) < 3e-3);
@@ -300,7 +311,8 @@ fn a_steady_step_makes_no_allocation() -> Result<()> {
 
 fn a_collision_is_an_error() -> Result<()> {
     let rt = open()?;
-    let flying = |side: f64| Body { velocity: [-side, 0.0, 0.0], ..at_rest(0.0, [3.0 * side, 0.0, 0.0]) };
+    let flying =
+        |side: f64| Body { velocity: [-side, 0.0, 0.0], ..at_rest(0.0, [3.0 * side, 0.0, 0.0]) };
     for precision in PRECISIONS {
         let settings = Settings { dt: 1.0, ..settings(precision, 0.0) };
         let mut system = System::new(&rt, &[flying(1.0), flying(-1.0)], settings)?;
@@ -347,7 +359,8 @@ fn bad_systems_are_refused() -> Result<()> {
 fn a_plummer_sphere_is_in_equilibrium() -> Result<()> {
     let bodies = plummer(4000, 1);
     assert!(bodies == plummer(4000, 1) && bodies != plummer(4000, 2));
-    let mean = |of: &dyn Fn(&Body) -> f64| bodies.iter().map(|body| body.mass * of(body)).sum::<f64>();
+    let mean =
+        |of: &dyn Fn(&Body) -> f64| bodies.iter().map(|body| body.mass * of(body)).sum::<f64>();
     assert!((mean(&|_| 1.0) - 1.0).abs() < 1e-12);
     assert!(mean(&|body| body.position[0]).abs() + mean(&|body| body.velocity[2]).abs() < 1e-12);
     assert!((mean(&|body| square(body.velocity) / 2.0) - 0.25).abs() < 0.01);

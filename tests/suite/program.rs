@@ -70,7 +70,10 @@ impl Folder {
     fn fail(&self, line: &str, code: i32) -> Result<String> {
         let Output { status, stdout, stderr } = self.command(line)?.output()?;
         let notices = String::from_utf8(stderr)?;
-        ensure!(status.code() == Some(code) && stdout.is_empty(), "`{line}` ended with {status}: {notices}");
+        ensure!(
+            status.code() == Some(code) && stdout.is_empty(),
+            "`{line}` ended with {status}: {notices}"
+        );
         Ok(notices)
     }
 }
@@ -101,7 +104,8 @@ fn the_built_in_sphere_runs_and_is_drawn() -> Result<()> {
     let (report, notices) = folder.run(line)?;
     assert!(notices.contains("Plummer sphere of 600 bodies") && notices.contains("Running on"));
     let [bodies, steps, seconds, rate, start, end] =
-        ["bodies", "steps", "seconds", "interactions_per_second", "energy_start", "energy_end"].map(|key| number(&report, key));
+        ["bodies", "steps", "seconds", "interactions_per_second", "energy_start", "energy_end"]
+            .map(|key| number(&report, key));
     assert_eq!((bodies, steps, rate), (600.0, 3.0, 600.0 * 600.0 * 3.0 / seconds));
     assert!((start + 0.25).abs() < 0.05 && end != start && (end / start - 1.0).abs() < 1e-5);
     assert!(report["devices"][0]["name"].is_string());
@@ -125,7 +129,8 @@ fn no_steps_report_the_energy_and_the_layout() -> Result<()> {
         ("0 0 0 0 0 2 3\n", "--columns x,y,z,vx,vy,vz,m", 6.0, "x,y,z,vx,vy,vz,m"),
     ];
     for (text, options, energy, columns) in cases {
-        let (report, notices) = Folder::with_input(text)?.run(&format!("nbody in --steps 0 {options}"))?;
+        let (report, notices) =
+            Folder::with_input(text)?.run(&format!("nbody in --steps 0 {options}"))?;
         assert!((number(&report, "energy_start") - energy).abs() < 1e-14, "{report}");
         assert_eq!(report["columns"], columns);
         assert!(notices.contains(&format!("with the columns {columns}")), "{notices}");
@@ -150,7 +155,9 @@ fn the_output_is_the_same_on_any_devices() -> Result<()> {
     let folder = Folder::with_input("")?;
     let output = |devices, route| {
         let spec = spec_of(devices);
-        folder.run(&format!("nbody --bodies 900 --steps 2 --out end --devices {spec} --route {route}"))?;
+        folder.run(&format!(
+            "nbody --bodies 900 --steps 2 --out end --devices {spec} --route {route}"
+        ))?;
         folder.bytes("end")
     };
     assert!(output(1, "auto")? == output(3, "staged")?);
@@ -185,7 +192,8 @@ fn bad_input_names_its_place_and_overwrites_nothing() -> Result<()> {
 fn an_unwritable_file_is_reported_before_the_run() -> Result<()> {
     let folder = Folder::with_input(BINARY)?;
     for option in ["--out", "--picture", "--trace"] {
-        let message = folder.fail(&format!("nbody in --steps 1000000000000 {option} absent/end"), 1)?;
+        let message =
+            folder.fail(&format!("nbody in --steps 1000000000000 {option} absent/end"), 1)?;
         assert!(message.starts_with("error: absent/end"), "{message}");
     }
     assert!(folder.fail("nbody in --picture in", 1)?.contains("would replace the input"));
@@ -195,7 +203,10 @@ fn an_unwritable_file_is_reported_before_the_run() -> Result<()> {
 fn a_failed_run_leaves_the_last_saved_step() -> Result<()> {
     let folder = Folder::with_input("0 5 0 0 -1 0 0\n0 -5 0 0 1 0 0\n")?;
     let message = folder.fail("nbody in --dt 1 --out end", 1)?;
-    assert!(message.contains("not finite after step 5") && !folder.path("end").exists(), "{message}");
+    assert!(
+        message.contains("not finite after step 5") && !folder.path("end").exists(),
+        "{message}"
+    );
     let message = folder.fail("nbody in --dt 1 --out end --save-every 2", 1)?;
     assert!(message.contains("end holds step 4"), "{message}");
     assert_eq!(folder.bodies("end")?[0].position, [1.0, 0.0, 0.0]);
@@ -204,7 +215,9 @@ fn a_failed_run_leaves_the_last_saved_step() -> Result<()> {
 
 fn wrong_usage_exits_with_2() -> Result<()> {
     let folder = Folder::with_input(BINARY)?;
-    for options in ["--bodies 0", "--dt nan", "--softening -1", "--save-every 2", "in --bodies 5", "--route x"] {
+    for options in
+        ["--bodies 0", "--dt nan", "--softening -1", "--save-every 2", "in --bodies 5", "--route x"]
+    {
         let option = options.split(' ').find(|word| word.starts_with("--")).expect("there is one");
         assert!(folder.fail(&format!("nbody {options}"), 2)?.contains(option));
     }
@@ -213,7 +226,8 @@ fn wrong_usage_exits_with_2() -> Result<()> {
 
 /// Starts a lone body whose position is the count of steps, and returns once a step is saved.
 fn start_endless_run(folder: &Folder) -> Result<Running> {
-    let mut command = folder.command("nbody in --dt 1 --steps 1000000000000 --out end --save-every 50 --json")?;
+    let mut command =
+        folder.command("nbody in --dt 1 --steps 1000000000000 --out end --save-every 50 --json")?;
     let mut run = Running(command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?);
     let deadline = Instant::now() + Duration::from_secs(120);
     while !folder.path("end").exists() {
@@ -248,7 +262,9 @@ fn a_signal_keeps_the_last_finished_step() -> Result<()> {
         let steps = number(&report, "steps");
         assert_eq!(folder.bodies("end")?[0].position[0], steps);
         let mut notices = BufReader::new(run.0.stderr.take().expect("it is piped")).lines();
-        assert!(notices.any(|line| line.is_ok_and(|line| line == format!("Wrote step {steps} to end"))));
+        assert!(
+            notices.any(|line| line.is_ok_and(|line| line == format!("Wrote step {steps} to end")))
+        );
     }
     Ok(())
 }

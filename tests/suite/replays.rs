@@ -39,7 +39,11 @@ fn a_step_over_all_devices_gives_the_same_replayed_by_either_route() -> Result<(
         let step = || smear(&rt, &a, &b).and_then(|()| smear(&rt, &b, &a));
         let replay = rt.record(step)?;
         for round in 0..6 {
-            if replayed { replay.run()? } else { step()? }
+            if replayed {
+                replay.run()?
+            } else {
+                step()?
+            }
             a.overwrite().slice(498..503).upload_vec(pattern(5, round))?;
         }
         results.push(b.gather().wait()?);
@@ -107,7 +111,8 @@ fn waiting_while_recording_is_an_error() -> Result<()> {
 
 fn a_replay_is_refused_once_its_buffer_is_resized_or_moved() -> Result<()> {
     let rt = open()?;
-    let (mut array, mut buffer) = (rt.scatter(&[1u32, 2])?.named("array"), rt.host_buffer(vec![0u32; 2])?);
+    let (mut array, mut buffer) =
+        (rt.scatter(&[1u32, 2])?.named("array"), rt.host_buffer(vec![0u32; 2])?);
     let [adding, clearing] = [rt.record(|| add_one(&rt, &array))?, rt.record(|| buffer.clear())?];
     array.resize(&Split::even(), 3)?;
     assert!(message(adding.run()).contains("`array` has been resized"));
@@ -141,7 +146,10 @@ fn each_device_counts_a_run_as_its_own_work() -> Result<()> {
     let hold = simulator.hold(0);
     replay.run()?;
     let mut finished = rt.devices()[1].finished();
-    assert!(matches!(finished.wait_timeout(std::time::Duration::from_millis(20)), Err(Error::Timeout)));
+    assert!(matches!(
+        finished.wait_timeout(std::time::Duration::from_millis(20)),
+        Err(Error::Timeout)
+    ));
     drop(hold);
     Ok(finished.wait()?)
 }

@@ -59,7 +59,7 @@ pub fn add(device: &Device, add: &Kernel, values: &Buffer<u32>, amount: u32) -> 
 /// Terms of such different sizes that their sum depends on their order.
 pub fn term(job: u32) -> f32 {
     let bits = job.wrapping_mul(0x9e37_79b1);
-    (bits as i32) as f32 / (1 << (bits >> 7) % 24) as f32
+    (bits as i32) as f32 / (1 << ((bits >> 7) % 24)) as f32
 }
 
 /// Waits for something that another thread is bound to bring about.
@@ -179,9 +179,9 @@ fn state_is_made_once_a_device_and_dropped() -> Result<()> {
         made.lock().push(device.index());
         Ok((device.upload(&[device.index()])?, alive.clone()))
     };
-    let run = rig.jobs(0..50).map_init(init, |device, (table, _), _| {
-        Ok(table.download().wait()? == [device.index()])
-    });
+    let run = rig
+        .jobs(0..50)
+        .map_init(init, |device, (table, _), _| Ok(table.download().wait()? == [device.index()]));
     assert_eq!(run.collect()?, [true; 50]);
     made.lock().sort();
     assert_eq!(*made.lock(), Vec::from_iter(0..rig.devices().len()));
@@ -238,7 +238,9 @@ fn a_slow_device_gets_a_small_share() -> Result<()> {
 fn many_jobs_take_no_more_device_memory_than_few() -> Result<()> {
     let simulator = Simulator::new(2);
     let rig = simulate(Options::new(), &simulator)?;
-    let run = rig.jobs(0..3000u64).map(|device, _| Ok(device.zeros::<u64>(1024)?.read().ready().wait()?));
+    let run = rig
+        .jobs(0..3000u64)
+        .map(|device, _| Ok(device.zeros::<u64>(1024)?.read().ready().wait()?));
     run.run()?;
     // The smallest that a pool can be.
     assert!(simulator.report().device_bytes.iter().all(|usage| usage.peak <= 2 << 20));
@@ -326,7 +328,14 @@ fn a_job_may_drop_its_own_run() -> Result<()> {
     let place = Arc::new(Mutex::new(None::<Results<()>>));
     let seen_by_jobs = place.clone();
     let mut guard = place.lock();
-    *guard = Some(rig.jobs(0..).map(move |_, _| Ok(drop(seen_by_jobs.lock().take()))).spawn());
+    *guard = Some(
+        rig.jobs(0..)
+            .map(move |_, _| {
+                seen_by_jobs.lock().take();
+                Ok(())
+            })
+            .spawn(),
+    );
     drop(guard);
     until(|| Arc::strong_count(&place) == 1)
 }
@@ -393,7 +402,8 @@ fn bad_settings_are_refused() -> Result<()> {
     assert_eq!(rig.jobs(0..2).map(|_, &job| Ok(job)).window(usize::MAX).collect()?, [0, 1]);
 
     let uneven = other.jobs(0..1).map(|_, _| Ok(()));
-    let uneven = uneven.fold(|device| Ok(device.zeros::<u8>(1 + device.index())?), |_, _, ()| Ok(()));
+    let uneven =
+        uneven.fold(|device| Ok(device.zeros::<u8>(1 + device.index())?), |_, _, ()| Ok(()));
     assert!(message(uneven.merge(u8::max)).contains("accumulators of 1 and 2 elements"));
     Ok(())
 }

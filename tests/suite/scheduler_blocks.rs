@@ -32,7 +32,9 @@ fn every_element_passes_through_a_kernel() -> Result<()> {
         let (input, mut output) = (pattern(len, 1), vec![0; len]);
         let run = rig.blocks(&input).budget(32 << 10).map_into(&mut output, |device, from, to| {
             // SAFETY: the kernel is told the block's length.
-            unsafe { device.launch(&add, Grid::cover(from.len()), (from.write(), from.len(), 5u32))? };
+            unsafe {
+                device.launch(&add, Grid::cover(from.len()), (from.write(), from.len(), 5u32))?
+            };
             copy(device, from, to)
         });
         assert_eq!(run.collect()?.len(), len.div_ceil(1024));
@@ -95,7 +97,11 @@ fn the_budget_bounds_the_memory_of_each_device() -> Result<()> {
             assert!(output[range.clone()] == input[start..start + range.len()]);
         }
         let report = simulator.report();
-        assert!(report.device_bytes.iter().all(|it| it.peak <= budget), "{:?}", report.device_bytes);
+        assert!(
+            report.device_bytes.iter().all(|it| it.peak <= budget),
+            "{:?}",
+            report.device_bytes
+        );
     }
     Ok(())
 }
@@ -138,7 +144,8 @@ fn the_block_of_a_lost_card_is_done_on_another() -> Result<()> {
 
 fn bad_shapes_and_budgets_are_refused() -> Result<()> {
     let (rig, input) = (open()?, pattern(1000, 8));
-    let refusal = |blocks: Blocks<u32>, len| message(blocks.map_into(&mut vec![0; len], copy).run());
+    let refusal =
+        |blocks: Blocks<u32>, len| message(blocks.map_into(&mut vec![0; len], copy).run());
     let blocks = || rig.blocks(&input);
     assert_eq!(refusal(blocks().unit(7), 1000), "1000 elements are not whole units of 7");
     assert!(refusal(blocks().unit(0), 1000).contains("cannot be empty"));

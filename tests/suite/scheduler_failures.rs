@@ -236,7 +236,8 @@ fn a_merge_has_the_same_bits_with_lost_cards_and_failed_launches() -> Result<()>
         if devices > 2 {
             simulator.inject(Fault::FailCall { call: Some(Call::Launch), nth, code: 2 });
         }
-        let fatal: Vec<_> = (0..devices / 2).map(|_| (random.u32(..80), AtomicBool::new(true))).collect();
+        let fatal: Vec<_> =
+            (0..devices / 2).map(|_| (random.u32(..80), AtomicBool::new(true))).collect();
         let run = rig.jobs(0..80).map(|device, &job| {
             if fatal.iter().any(|(at, is_due)| *at == job && is_due.swap(false, SeqCst)) {
                 simulator.inject(Fault::LoseCard { device: device.index() });

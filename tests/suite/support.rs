@@ -53,6 +53,17 @@ pub fn is_simulated() -> bool {
     spec().starts_with("sim:")
 }
 
+/// Whether `compute-sanitizer` is watching, under which kernels are slow and take turns.
+pub fn is_sanitized() -> bool {
+    env::var_os("MULTIGPU_TEST_SANITIZED").is_some()
+}
+
+/// Skips a test of what only a GPU does, at its own pace.
+pub fn require_plain_gpu() -> Result<()> {
+    require(!is_simulated(), "needs a GPU")?;
+    require(!is_sanitized(), "cannot run under the sanitizer")
+}
+
 /// The spec of this many devices of one kind: simulated ones, or slices of GPU 0.
 pub fn spec_of(devices: usize) -> String {
     match devices {

@@ -219,14 +219,14 @@ impl Context for SimContext {
         let [source, target] = Shape::ends(&transfer);
         let mut spans = SmallVec::new();
         for (place, shape, mode) in [(from, source, Mode::Read), (to, target, Mode::Write)] {
-            if visit.is_pageable(place.space, place.address) {
-                visit.forbid_capture(lane, "pageable memory cannot be copied")?;
-            } else {
+            if !visit.is_pageable(place.space, place.address) {
                 spans.push(visit.span(&self.peers, place.space, shape, mode)?);
             }
         }
         // As under CUDA, pageable memory is read during the call, and written before it returns.
-        if visit.is_pageable(from.space, from.address) {
+        // A graph uses it when it runs.
+        let is_live = visit.capture(lane).is_none();
+        if is_live && visit.is_pageable(from.space, from.address) {
             // SAFETY: the caller vouches for the source.
             spans.push(unsafe { take_snapshot(&mut transfer)? });
         }
@@ -234,7 +234,11 @@ impl Context for SimContext {
             lane,
             Work { device, name: A_COPY.clone(), action: Action::Copy(transfer), spans },
         );
-        if visit.is_pageable(to.space, to.address) { visit.synchronize(lane) } else { Ok(()) }
+        if is_live && visit.is_pageable(to.space, to.address) {
+            visit.synchronize(lane)
+        } else {
+            Ok(())
+        }
     }
 
     fn load(&mut self, image: Image<'_>) -> Result<(Module, Vec<LoadedKernel>)> {

@@ -87,7 +87,7 @@ impl Work {
         for span in &self.spans {
             span.shape.rows().for_each(|row| span.block.touch(&row));
         }
-        // SAFETY: `spans` keeps the memory alive, and the call waits for a copy to pageable memory.
+        // SAFETY: `spans` keeps the memory alive, and the driver's caller any that is pageable.
         // Whoever enqueued the work has promised that nothing conflicts with it.
         unsafe {
             match &self.action {
