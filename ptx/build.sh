@@ -4,6 +4,7 @@
 #   ptx/build.sh [--check] [SOURCE.cu ...]
 #
 # --check writes nothing, and fails if a committed file is not what its source gives.
+# A source that needs a GPU newer than Volta starts with a line such as `// nvcc: -arch=compute_90`.
 # Needs nvcc 12.1, as $NVCC or on PATH, and g++.
 set -euo pipefail
 
@@ -32,8 +33,9 @@ trap 'rm -f "$scratch"' EXIT
 status=0
 for source in "${sources[@]}"; do
     target=${source%.cu}.ptx
+    arch=$(sed -n '1s|^// nvcc: -arch=||p' "$source")
     # nvcc hashes the source's path into the names of internal symbols, unless it is given another.
-    "$nvcc" -ccbin g++ -std=c++17 -arch=compute_70 -ptx -lineinfo -Werror all-warnings \
+    "$nvcc" -ccbin g++ -std=c++17 -arch="${arch:-compute_70}" -ptx -lineinfo -Werror all-warnings \
         -Xcicc "--orig_src_path_name=${source##*/}" "$source" -o "$scratch"
     # Source lines stay, for error messages. The folders of this machine go.
     sed -i -E 's|^(\s*\.file\s+[0-9]+ ")[^"]*/|\1|' "$scratch"

@@ -9,6 +9,7 @@ mod caches;
 mod closures;
 mod collectives;
 mod copies;
+mod corpus;
 mod examples;
 mod faults;
 #[cfg(feature = "nbody")]
@@ -37,6 +38,7 @@ fn main() -> std::process::ExitCode {
         closures::tests(),
         collectives::tests(),
         copies::tests(),
+        corpus::tests(),
         examples::tests(),
         faults::tests(),
         #[cfg(feature = "nbody")]
