@@ -10,6 +10,7 @@ mod error;
 mod names;
 #[cfg(feature = "nbody")]
 pub mod nbody;
+mod number;
 mod nvrtc;
 mod plan;
 mod ptx;
@@ -28,6 +29,7 @@ pub mod sim {
 #[cfg(feature = "cuda")]
 pub use cust;
 pub use error::{Error, Result};
+pub use number::Number;
 pub use plan::{Grid, Mode};
 pub use runtime::{
     Argument, Arguments, AsArgument, Buffer, Device, DeviceSlice, Element, Kernel, Local, LocalMut,

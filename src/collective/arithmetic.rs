@@ -1,6 +1,6 @@
 //! The numbers and operations of reductions, and the launches of `ptx/collective.cu`.
 
-use crate::{Argument, AsArgument, Device, Element, Grid, Kernel, Mode, Result, View};
+use crate::{Argument, AsArgument, Device, Grid, Kernel, Mode, Number, Result, View};
 
 const PTX: &str = include_str!("../../ptx/collective.ptx");
 
@@ -32,32 +32,6 @@ impl Op {
         }
     }
 }
-
-/// What can be reduced: `i32`, `u32`, `i64`, `u64`, `f32` and `f64`.
-pub trait Number: Element + sealed::Known {}
-
-mod sealed {
-    pub trait Known {
-        /// The end of the names of its kernels.
-        const NAME: &str;
-        const SMALLEST: Self;
-        const LARGEST: Self;
-    }
-}
-
-macro_rules! numbers {
-    ($($number:ident: $smallest:ident to $largest:ident),*) => {$(
-        impl Number for $number {}
-
-        impl sealed::Known for $number {
-            const NAME: &str = stringify!($number);
-            const SMALLEST: Self = $number::$smallest;
-            const LARGEST: Self = $number::$largest;
-        }
-    )*};
-}
-numbers!(i32: MIN to MAX, u32: MIN to MAX, i64: MIN to MAX, u64: MIN to MAX);
-numbers!(f32: NEG_INFINITY to INFINITY, f64: NEG_INFINITY to INFINITY);
 
 fn kernel<T: Number>(device: &Device, family: &str) -> Result<Kernel> {
     device.load_once(PTX)?.kernel(&format!("{family}_{}", T::NAME))

@@ -26,7 +26,7 @@ mod reduction;
 mod segment;
 mod total;
 
-pub use arithmetic::{Number, Op};
+pub use arithmetic::Op;
 pub use halo::{Band, Halo};
 pub use movement::{all_gather, all_to_all, broadcast, gather, scatter, shift};
 pub use parts::{Part, Parts};

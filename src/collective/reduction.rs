@@ -2,10 +2,10 @@
 
 use std::ops::Range;
 
-use super::arithmetic::{Number, Op, WAYS, combine};
+use super::arithmetic::{Op, WAYS, combine};
 use super::parts::{Call, Part, Parts, bytes, end_to_end, nth_part, snapshot, total_len};
 use super::segment::{Segment, reduce_segments};
-use crate::{Buffer, Device, Result, View};
+use crate::{Buffer, Device, Number, Result, View};
 
 /// Up to this size a reduction takes as long as its operations take to start, so it has few.
 const SMALL_BYTES: usize = 256 << 10;

@@ -6,10 +6,10 @@
 
 use std::ops::Range;
 
-use super::arithmetic::{Number, Op, WAYS, combine};
+use super::arithmetic::{Op, WAYS, combine};
 use super::delivery::{Delivery, deliver};
 use super::parts::nth_part;
-use crate::{Buffer, Device, Mode, Result, View};
+use crate::{Buffer, Device, Mode, Number, Result, View};
 
 const LARGEST_SLICE: usize = 4 << 20;
 /// One slice is combined while the one before it is delivered.

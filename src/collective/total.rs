@@ -1,9 +1,9 @@
 //! One number from a whole array: its sum, minimum, maximum or dot product.
 
-use super::arithmetic::{Number, Op, fold};
+use super::arithmetic::{Op, fold};
 use super::parts::{Call, Parts};
 use super::reduction::reduce_to_each;
-use crate::{Buffer, Pending, Result, Sharded, View};
+use crate::{Buffer, Number, Pending, Result, Sharded, View};
 
 /// Constants, and not the device's own sizes, so that every device adds in the same order.
 const ELEMENTS_PER_BLOCK: usize = 4096;

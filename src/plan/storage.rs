@@ -45,8 +45,8 @@ impl<E: Executor> Planner<E> {
         self.release_block(buffer)
     }
 
-    pub fn rename(&mut self, buffer: BlockId, label: &'static str) {
-        self.sequence.block_mut(buffer).contents.label = label;
+    pub fn describe(&mut self, buffer: BlockId, contents: Contents) {
+        self.sequence.block_mut(buffer).contents = contents;
     }
 
     /// Makes a buffer count as zeros.

@@ -36,6 +36,8 @@ pub(super) struct Storage {
     pub device: Option<Device>,
     /// `None` if it has no bytes.
     pub block: Option<BlockId>,
+    /// The storage that releases the block, if this is an alias.
+    original: Option<Arc<Storage>>,
     pub len: usize,
     pub element_bytes: usize,
     pub label: Mutex<&'static str>,
@@ -59,7 +61,7 @@ impl Storage {
 
 impl Drop for Storage {
     fn drop(&mut self) {
-        if let Some(block) = self.block {
+        if let (Some(block), None) = (self.block, &self.original) {
             // The backing is dropped here, after the planner's lock has been given up.
             _ = self.engine.with_planner(|planner| planner.release(block));
         }
@@ -87,7 +89,8 @@ impl<T: Element> Buffer<T> {
     pub fn named(self, label: &'static str) -> Self {
         *self.storage.label.lock() = label;
         if let Some(block) = self.storage.block {
-            _ = self.storage.engine.with_planner(|planner| planner.rename(block, label));
+            let contents = Contents { label, element_bytes: size_of::<T>() as u32 };
+            _ = self.storage.engine.with_planner(|planner| planner.describe(block, contents));
         }
         self
     }
@@ -132,6 +135,37 @@ impl<T: Element> Buffer<T> {
     /// Changes its length. New elements are zeros. If memory runs out, it is left as it was.
     pub fn resize(&mut self, len: usize) -> Result<()> {
         self.rebuild(self.device().cloned(), len)
+    }
+
+    /// Keeps at most the first `len` elements, without a copy. The memory of the others is not
+    /// given back until the buffer is resized, moved or dropped.
+    pub fn truncate(&mut self, len: usize) -> Result<()> {
+        if len < self.len() {
+            self.storage.engine.refuse_to_record()?;
+            let shorter = self.alias(len);
+            self.supersede();
+            *self = shorter;
+        }
+        Ok(())
+    }
+
+    /// Another handle to the start of its memory, as `len` elements of any type. Work on either is
+    /// ordered with work on the other. One array must not hold both, and `clear` clears both.
+    pub(crate) fn alias<U: Element>(&self, len: usize) -> Buffer<U> {
+        let (storage, bytes) = (&self.storage, len * size_of::<U>());
+        assert!(bytes <= self.len() * size_of::<T>(), "an alias lies within its buffer");
+        let block = storage.block.filter(|_| bytes > 0);
+        let storage = Storage {
+            engine: storage.engine.clone(),
+            device: storage.device.clone(),
+            block,
+            original: block.map(|_| storage.original.as_ref().unwrap_or(storage).clone()),
+            len,
+            element_bytes: size_of::<U>(),
+            label: Mutex::new(*storage.label.lock()),
+            is_superseded: AtomicBool::new(false),
+        };
+        Buffer { storage: Arc::new(storage), element: PhantomData }
     }
 
     /// Makes a device its home, or the host for `None`. If memory runs out, it is left as it was.
@@ -184,6 +218,7 @@ impl<T: Element> Buffer<T> {
             engine: engine.clone(),
             device: device.cloned(),
             block,
+            original: None,
             len,
             element_bytes,
             label: Mutex::new(""),

@@ -133,6 +133,18 @@ impl<T: Element> Sharded<T> {
         devices[0].engine.refuse_to_record()?;
         let (new, kept) = (Sharded::zeros(&devices, split, len)?, ..len.min(self.len()));
         devices[0].copy(self.read().slice(kept), new.overwrite().slice(kept))?;
+        self.replace_shards(new.shards)
+    }
+
+    /// Puts a buffer in the place of each shard, under that shard's name. As after
+    /// [`Sharded::resize`], steps that were recorded with the array must be recorded again.
+    pub fn replace_shards(&mut self, shards: Vec<Buffer<T>>) -> Result<()> {
+        if shards.len() != self.shards.len() {
+            let (new, old) = (shards.len(), self.shards.len());
+            return Err(Error::invalid(format!("{new} shards cannot replace {old}")));
+        }
+        self.shards[0].storage.engine.refuse_to_record()?;
+        let new = Sharded::from_shards(shards)?;
         let labels = self.shards.iter().map(Buffer::supersede);
         self.shards =
             new.shards.into_iter().zip(labels).map(|(new, label)| new.named(label)).collect();

@@ -5,7 +5,8 @@ mod model;
 use std::fmt::Debug;
 
 use anyhow::Result;
-use multigpu::collective::{self, Number, Op};
+use multigpu::Number;
+use multigpu::collective::{self, Op};
 use multigpu::sim::{Call, Fault, Simulator};
 use multigpu::topology::{LinkKind, Topology};
 use multigpu::{Device, Options, Runtime, Sharded, Split, Traffic};

@@ -18,6 +18,7 @@ tests![
     copies_cross_shard_boundaries,
     a_slice_through_a_volume_keeps_what_lies_between_its_rows,
     a_buffer_keeps_its_contents_when_moved_or_resized,
+    a_truncated_buffer_keeps_its_memory_and_its_first_elements,
     a_copy_that_makes_no_sense_is_refused,
     more_than_four_gibibytes_arrive,
 ];
@@ -172,6 +173,18 @@ fn a_buffer_keeps_its_contents_when_moved_or_resized() -> Result<()> {
     array.resize(&Split::even().in_rows(300), 900)?;
     assert_eq!(array.gather().wait()?, values[..900]);
     assert!(array.shards().iter().all(|shard| shard.len() % 300 == 0));
+    Ok(())
+}
+
+fn a_truncated_buffer_keeps_its_memory_and_its_first_elements() -> Result<()> {
+    let rt = open()?;
+    let (device, values) = (&rt.devices()[0], pattern(1000, 1));
+    let mut buffer = device.upload(&values)?;
+    for (asked, len) in [(2000, 1000), (700, 700), (3, 3), (0, 0)] {
+        buffer.truncate(asked)?;
+        let _in_any_freed_memory = device.upload(&pattern(1000, 2))?;
+        assert!(buffer.download().wait()? == values[..len]);
+    }
     Ok(())
 }
 

@@ -54,6 +54,8 @@ fn the_applications_memory_and_stream_are_used_without_a_wait_on_the_host() -> R
     let _context = Arc::new(Context::new(cust::device::Device::get_device(0)?)?);
     let (module, stream) =
         (Module::from_ptx(KERNELS, &[])?, Stream::new(StreamFlags::NON_BLOCKING, None)?);
+    // Loading a function waits for the kernels that are running.
+    module.get_function("add")?;
     let theirs = DeviceBuffer::from_slice(&[0u32; 2])?;
 
     let rt = open_with(Options::new(), "0")?;

@@ -25,11 +25,13 @@ mod modules;
 mod nbody;
 #[cfg(feature = "cli")]
 mod program;
+mod records;
 mod replays;
 mod routes;
 mod scheduler;
 mod scheduler_blocks;
 mod scheduler_failures;
+mod sorting;
 
 fn main() -> std::process::ExitCode {
     let modules = [
@@ -54,11 +56,13 @@ fn main() -> std::process::ExitCode {
         nbody::tests(),
         #[cfg(feature = "cli")]
         program::tests(),
+        records::tests(),
         replays::tests(),
         routes::tests(),
         scheduler::tests(),
         scheduler_blocks::tests(),
         scheduler_failures::tests(),
+        sorting::tests(),
     ];
     let tests = modules.into_iter().flatten().collect();
     libtest_mimic::run(&libtest_mimic::Arguments::from_args(), tests).exit_code()

@@ -1,6 +1,6 @@
 //! The devices under test, and what many tests share.
 
-use std::ops::Deref;
+use std::ops::{Deref, Range};
 use std::path::PathBuf;
 use std::process::{Command, Output};
 use std::{env, fmt};
@@ -8,7 +8,7 @@ use std::{env, fmt};
 use anyhow::Result;
 use libtest_mimic::{Completion, Trial};
 use multigpu::sim::Simulator;
-use multigpu::{Kernel, Options, Runtime};
+use multigpu::{Element, Kernel, Options, Runtime, Sharded};
 
 /// Lists a module's tests, each a `fn() -> anyhow::Result<()>`. One that is left out is dead code,
 /// which fails the build in CI.
@@ -163,6 +163,19 @@ pub fn in_child(test: &str, body: impl FnOnce() -> Result<()>) -> Result<Output>
 /// Values that differ from place to place and from seed to seed.
 pub fn pattern(len: usize, seed: u32) -> Vec<u32> {
     (0..len as u32).map(|index| (index ^ seed << 24).wrapping_mul(0x9e37_79b1) ^ seed).collect()
+}
+
+/// The ranges that parts of these lengths take up.
+pub fn end_to_end(lengths: &[usize]) -> Vec<Range<usize>> {
+    let start = |part: usize| lengths[..part].iter().sum();
+    (0..lengths.len()).map(|part| start(part)..start(part + 1)).collect()
+}
+
+/// An array whose shards have these lengths.
+pub fn sharded<T: Element>(rt: &Runtime, values: &[T], lengths: &[usize]) -> Result<Sharded<T>> {
+    let shards = rt.devices().iter().zip(end_to_end(lengths));
+    let shards = shards.map(|(device, range)| device.upload(&values[range]));
+    Ok(Sharded::from_shards(shards.collect::<Result<_, _>>()?)?)
 }
 
 /// The message of the error that `result` must be.
