@@ -141,6 +141,17 @@ pub enum Error {
     #[error("the time limit passed before the result came")]
     Timeout,
 
+    /// A `try_` call found a device's queue full, and submitted nothing.
+    #[error("the queue of device {device} is full")]
+    Full {
+        /// The device.
+        device: usize,
+    },
+
+    /// The runtime was opened before a `fork`, and this is the child, which has no workers.
+    #[error("the runtime belongs to the parent process: it cannot be used after a fork")]
+    Forked,
+
     /// The runtime has been dropped.
     #[error("the runtime is closed")]
     Closed,

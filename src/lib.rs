@@ -12,6 +12,7 @@ mod names;
 pub mod nbody;
 mod number;
 mod nvrtc;
+mod os;
 mod plan;
 mod ptx;
 mod runtime;
@@ -32,8 +33,8 @@ pub use error::{Error, Result};
 pub use number::Number;
 pub use plan::{Grid, Mode};
 pub use runtime::{
-    Argument, Arguments, AsArgument, Buffer, Device, DeviceSlice, Element, Kernel, Local, LocalMut,
-    Module, Options, Pending, PendingFuture, Replay, Rows, Runtime, Scope, Shard, Sharded, Split,
-    Variable, View, Views,
+    Argument, Arguments, AsArgument, Buffer, Device, DeviceOptions, DeviceSlice, Element, Kernel,
+    Local, LocalMut, Memory, Module, Options, Pending, PendingFuture, Replay, Rows, Runtime, Scope,
+    Shard, Sharded, Split, Variable, View, Views,
 };
 pub use worker::Traffic;

@@ -86,6 +86,8 @@ pub(crate) trait Context {
     /// Pinned host memory that every context can use, kept until this one is dropped.
     fn allocate_pinned(&mut self, bytes: u64) -> Result<u64>;
 
+    /// Of the streams that are made from now on. The default, 0, is the lowest.
+    fn set_priority(&mut self, priority: i32);
     /// A stream that does not synchronise with the application's default stream.
     fn create_stream(&mut self) -> Result<Stream>;
     fn destroy_stream(&mut self, stream: Stream) -> Result<()>;

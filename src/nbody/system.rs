@@ -177,7 +177,8 @@ impl System {
 
 /// A device's share of the pairs is about its share of the bodies.
 fn split(runtime: &Runtime) -> Split {
-    Split::by_weight(runtime.devices().iter().map(|device| device.info().multiprocessors as f64))
+    let devices = runtime.devices().iter();
+    Split::by_weight(devices.map(|it| it.weight() * it.info().multiprocessors as f64))
 }
 
 fn groups(shard: &Shard<'_, Body>) -> std::ops::Range<usize> {

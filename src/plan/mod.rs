@@ -27,7 +27,7 @@ use rangemap::RangeSet;
 use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
 
-pub(crate) use fence::{Fence, Fences, LANES_PER_DEVICE, Lane, Role};
+pub(crate) use fence::{COMPUTE_LANES, Fence, Fences, LANES_PER_DEVICE, Lane, Role};
 pub use grid::Grid;
 pub use memory::Mode;
 pub(crate) use memory::{Access, Place, Space, Transfer};

@@ -71,6 +71,13 @@ impl Pool {
         self.segments.iter().map(size).sum()
     }
 
+    /// The bytes of the blocks that have not been given back.
+    pub fn used_bytes(&self) -> u64 {
+        let idle: u64 = self.segments.iter().map(RangeAllocator::total_available).sum();
+        let cooling: u64 = self.cooling.iter().map(|(block, _)| block.end - block.start).sum();
+        self.reserved_bytes() - idle - cooling
+    }
+
     /// The segment to ask for when a block of `bytes` does not fit.
     pub fn next_segment_bytes(&self, bytes: u64) -> u64 {
         bytes.max(self.reserved_bytes().min(LARGEST_SHARED_SEGMENT)).next_multiple_of(PAGE)

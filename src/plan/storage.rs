@@ -68,6 +68,10 @@ impl<E: Executor> Planner<E> {
         self.pools[device].reserved_bytes()
     }
 
+    pub fn used_bytes(&self, device: usize) -> u64 {
+        self.pools[device].used_bytes()
+    }
+
     pub fn has_room(&mut self, device: usize, bytes: u64) -> bool {
         let pool = &mut self.pools[device];
         let block = pool.take(bytes, |fence| self.sequence.executor.is_done(fence));

@@ -296,7 +296,7 @@ impl Runtime {
 }
 
 /// A vector that is reached only by its address, from any thread.
-pub(super) struct HostMemory<T> {
+pub(super) struct HostMemory<T: Element> {
     address: u64,
     elements: Vec<T>,
 }
@@ -316,7 +316,16 @@ impl<T: Element> HostMemory<T> {
         self.address
     }
 
-    pub fn into_vec(self) -> Vec<T> {
-        self.elements
+    pub fn into_vec(mut self) -> Vec<T> {
+        std::mem::take(&mut self.elements)
+    }
+}
+
+impl<T: Element> Drop for HostMemory<T> {
+    fn drop(&mut self) {
+        // Giving pages back to the system takes some 30 ms a GiB.
+        if size_of_val(&self.elements[..]) > 1 << 20 {
+            crate::worker::dispose(std::mem::take(&mut self.elements));
+        }
     }
 }

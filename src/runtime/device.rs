@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
+use super::engine::refuse_on_worker;
 use super::{Engine, Pending};
 use crate::error::{Error, Result};
 use crate::topology::{DeviceInfo, Reason, Route, Topology};
@@ -12,6 +13,18 @@ use crate::topology::{DeviceInfo, Reason, Route, Topology};
 pub struct Device {
     pub(super) engine: Arc<Engine>,
     pub(super) index: usize,
+}
+
+/// The memory of one device, in bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Memory {
+    /// What its buffers and caches take.
+    pub used: u64,
+    /// What its pool has from the driver, which includes that.
+    pub reserved: u64,
+    /// What the driver could still hand out on its card, to any process.
+    pub available: u64,
 }
 
 impl Device {
@@ -37,13 +50,31 @@ impl Device {
 
     /// The most memory that its buffers and caches may take, in bytes.
     pub fn memory_limit(&self) -> u64 {
-        self.engine.memory_limit.min(self.info().memory_bytes)
+        self.engine.memory_limit(self.index)
     }
 
-    /// The bytes that the driver could still hand out on its card, to any process.
-    pub fn available_memory(&self) -> Result<u64> {
-        super::engine::refuse_on_worker()?;
-        self.engine.crew.call(self.index, |worker| worker.context.available_memory()).wait()
+    /// How much memory it uses, and how much is left.
+    pub fn memory(&self) -> Result<Memory> {
+        let (engine, index) = (&self.engine, self.index);
+        refuse_on_worker()?;
+        let available =
+            engine.crew.call(index, |worker| worker.context.available_memory()).wait()?;
+        engine.with_planner(|planner| Memory {
+            used: planner.used_bytes(index),
+            reserved: planner.reserved_bytes(index),
+            available,
+        })
+    }
+
+    /// Drops its caches, and gives the driver back the pooled memory that no buffer lies in. This
+    /// waits for the work that uses that memory, and the driver stalls the card meanwhile.
+    pub fn release_memory(&self) -> Result<()> {
+        self.engine.supplier()?.release_memory(&self.engine, self.index)
+    }
+
+    /// Its [weight](super::DeviceOptions::weight).
+    pub fn weight(&self) -> f64 {
+        self.engine.options[self.index].weight
     }
 
     /// What joins the devices of its runtime.

@@ -3,12 +3,12 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use rustc_hash::FxHashMap;
 
 use super::pending::observe;
 use super::supply::Supplier;
-use super::{Module, Options, Pending, replay};
+use super::{DeviceOptions, Module, Options, Pending, attempt, replay};
 use crate::error::{Error, Result};
 use crate::plan::{self, Need, Observer, Step, Work};
 use crate::topology::Reason;
@@ -18,7 +18,8 @@ pub(super) type Planner = plan::Planner<Dispatcher>;
 
 pub(super) struct Engine {
     pub crew: Arc<Crew>,
-    pub memory_limit: u64,
+    /// For each device.
+    pub options: Vec<DeviceOptions>,
     /// `None` once closed. Nobody waits for anything while holding this, so a drop may take it on
     /// any thread.
     planner: Mutex<Option<Planner>>,
@@ -30,15 +31,20 @@ pub(super) struct Engine {
 }
 
 impl Engine {
-    pub fn new(crew: Arc<Crew>, options: Options) -> Engine {
+    pub fn new(crew: Arc<Crew>, options: &Options) -> Engine {
         let planner = Planner::new(crew.topology.devices.len(), Dispatcher(crew.clone()));
-        let memory_limit = options.memory_limit;
         let supplier = Supplier::new(crew.clone(), options);
+        let options = (0..crew.topology.devices.len()).map(|it| options.of(it)).collect();
         let (planner, supplier) = (Mutex::new(Some(planner)), Mutex::new(supplier));
-        Engine { crew, memory_limit, planner, supplier, modules: Mutex::default() }
+        Engine { crew, options, planner, supplier, modules: Mutex::default() }
+    }
+
+    pub fn memory_limit(&self, device: usize) -> u64 {
+        self.options[device].memory_limit.min(self.crew.topology.devices[device].memory_bytes)
     }
 
     pub fn with_planner<R>(&self, action: impl FnOnce(&mut Planner) -> R) -> Result<R> {
+        self.crew.birth.check()?;
         self.planner.lock().as_mut().map(action).ok_or(Error::Closed)
     }
 
@@ -86,7 +92,11 @@ impl Engine {
         mut plan: impl FnMut(&mut Planner) -> Result<R, Need>,
     ) -> Result<R> {
         refuse_on_worker()?;
+        self.crew.birth.check()?;
         for device in devices {
+            if !self.crew.has_room(device) && attempt::is_trying() {
+                return Err(Error::Full { device });
+            }
             self.crew.wait_for_room(device);
             self.crew.loss(device).cloned().map_or(Ok(()), Err)?;
         }
@@ -98,8 +108,12 @@ impl Engine {
     }
 
     pub fn route(&self, a: usize, b: usize) -> Result<Reason> {
+        self.supplier()?.route(self, a, b)
+    }
+
+    pub fn supplier(&self) -> Result<MutexGuard<'_, Supplier>> {
         refuse_on_worker()?;
-        self.supplier.lock().route(self, a, b)
+        self.crew.birth.check().map(|()| self.supplier.lock())
     }
 
     pub fn finished(&self, devices: Range<usize>) -> Pending<()> {

@@ -79,6 +79,7 @@ impl Device {
     /// it on every device, and the module stays until the runtime closes.
     pub fn load_once(&self, ptx: &'static str) -> Result<Module> {
         refuse_on_worker()?;
+        self.engine.crew.birth.check()?;
         let mut modules = self.engine.modules.lock();
         Ok(match modules.entry((ptx.as_ptr().addr(), ptx.len())) {
             Entry::Occupied(loaded) => loaded.get().clone(),
@@ -145,7 +146,7 @@ impl Module {
         let replies: Vec<_> = (0..crew.topology.devices.len())
             .map(|device| {
                 let code = code.clone();
-                crew.call(device, move |worker| match &*code {
+                crew.prepare(device, "load a module", move |worker| match &*code {
                     Code::Ptx(text) => worker.context.load(Image::Ptx(text)),
                     Code::Binary(bytes) => worker.context.load(Image::Binary(bytes)),
                 })

@@ -1,6 +1,7 @@
 //! The public handles. Calls are checked here, once, and then given to the planner.
 
 mod arguments;
+mod attempt;
 mod buffer;
 mod closure;
 mod copy;
@@ -17,6 +18,7 @@ mod replay;
 mod sharded;
 mod split;
 mod supply;
+mod trace_file;
 mod variable;
 mod view;
 mod witness;
@@ -29,16 +31,17 @@ pub use buffer::{Buffer, Element};
 use closure::Declared;
 pub use closure::{DeviceSlice, Scope, Views};
 pub use copy::Rows;
-pub use device::Device;
+pub use device::{Device, Memory};
 use engine::Engine;
 pub(crate) use engine::refuse_to_wait;
 pub use kernel::{Kernel, Module};
 pub use local::{Local, LocalMut};
-pub use options::Options;
+pub use options::{DeviceOptions, Options};
 pub use pending::{Pending, PendingFuture};
 pub use replay::Replay;
 pub use sharded::{Shard, Sharded};
 pub use split::Split;
+use trace_file::TraceFile;
 pub use variable::Variable;
 pub use view::View;
 
@@ -57,6 +60,7 @@ pub struct Runtime {
     threads: Option<Threads>,
     /// Why `auto` chose simulated devices.
     fallback: Option<String>,
+    trace_file: Option<TraceFile>,
 }
 
 impl Runtime {
@@ -137,7 +141,7 @@ impl Runtime {
         self.engine.crew.traffic()
     }
 
-    /// The operations that have finished. Empty unless [`Options::trace`] was set.
+    /// The operations that have finished. Empty unless [`Options::trace`] or `MULTIGPU_TRACE` is set.
     pub fn trace(&self) -> Trace {
         self.engine.crew.trace()
     }
@@ -152,7 +156,16 @@ impl fmt::Debug for Runtime {
 impl Drop for Runtime {
     fn drop(&mut self) {
         let (engine, threads) = (self.engine.clone(), self.threads.take());
-        let close = move || engine.close(threads);
+        if engine.crew.birth.check().is_err() {
+            // The threads exist only in the parent, and any lock may have been held at the fork.
+            return std::mem::forget((engine, threads));
+        }
+        let trace_file = self.trace_file.take();
+        let close = move || {
+            engine.close(threads);
+            trace_file.into_iter().for_each(|file| file.write(&engine.crew.trace()));
+            tracing::debug!("closed");
+        };
         if worker::is_worker_thread() {
             // A closure held the last reference, and a worker cannot wait for itself.
             _ = std::thread::Builder::new().name("multigpu-close".into()).spawn(close);

@@ -11,13 +11,14 @@ use parking_lot::Mutex;
 
 use super::engine::refuse_to_wait;
 use crate::error::{Error, Result};
+use crate::os::Birth;
 use crate::plan::Observer;
 use crate::worker::{is_worker_thread, spin_until};
 
 /// A result to come. Wait for it, poll it, or `.await` it on any executor.
 ///
 /// Dropping it does not stop the work.
-pub struct Pending<T>(oneshot::Receiver<Result<T>>);
+pub struct Pending<T>(oneshot::Receiver<Result<T>>, Birth);
 
 impl<T> Pending<T> {
     /// Blocks until the result is there.
@@ -39,7 +40,7 @@ impl<T> Pending<T> {
     pub fn try_wait(&mut self) -> Option<Result<T>> {
         match self.0.try_recv() {
             Ok(result) => Some(result),
-            Err(TryRecvError::Empty) => None,
+            Err(TryRecvError::Empty) => self.1.check().err().map(Err),
             Err(TryRecvError::Disconnected) => Some(Err(taken())),
         }
     }
@@ -53,11 +54,12 @@ impl<T> Pending<T> {
     pub(crate) fn failed(error: Error) -> Pending<T> {
         let (sender, receiver) = oneshot::channel();
         _ = sender.send(Err(error));
-        Pending(receiver)
+        Pending(receiver, Birth::now())
     }
 
     /// A closure on a worker may take a result that is there.
     fn may_wait(&self) -> Result<()> {
+        self.1.check()?;
         if self.0.has_message() && is_worker_thread() { Ok(()) } else { refuse_to_wait() }
     }
 }
@@ -109,7 +111,7 @@ impl<T: Send + 'static, F: FnOnce() -> Result<T> + Send + 'static> Completion<T,
     pub fn of(finish: F) -> (Arc<dyn Observer>, Pending<T>) {
         let (sender, receiver) = oneshot::channel();
         let state = Mutex::new(Some(State { failure: None, finish, sender }));
-        (Arc::new(Completion { state }), Pending(receiver))
+        (Arc::new(Completion { state }), Pending(receiver, Birth::now()))
     }
 }
 

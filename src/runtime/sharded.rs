@@ -23,9 +23,10 @@ pub struct Shard<'a, T> {
 }
 
 impl Runtime {
-    /// Copies `elements` to the devices, in even shards. Returns when they have left the slice.
+    /// Copies `elements` to the devices, in shards that are even unless the devices have been given
+    /// [weights](super::DeviceOptions::weight). Returns when they have left the slice.
     pub fn scatter<T: Element>(&self, elements: &[T]) -> Result<Sharded<T>> {
-        self.scatter_by(&Split::even(), elements)
+        self.scatter_by(&Split::by_weight(self.devices().iter().map(Device::weight)), elements)
     }
 
     /// As [`Runtime::scatter`], cut as `split` says.

@@ -12,22 +12,24 @@ use super::pending::observe;
 use crate::error::{Error, Result};
 use crate::plan::{ALIGNMENT, BlockId, Need, Owner, Path, RingId};
 use crate::topology::{Reason, Route};
-use crate::worker::{Crew, Prober};
+use crate::worker::{Crew, Prober, Workspace};
 
 /// A ring that cannot be pinned even at this size is made of pageable memory.
 const SMALLEST_PINNED_RING: u64 = 256 << 10;
 
 pub(super) struct Supplier {
-    options: Options,
+    staged: bool,
+    staging_bytes: u64,
     prober: Prober,
     /// By pair, the lower device first.
     reasons: FxHashMap<(usize, usize), Reason>,
 }
 
 impl Supplier {
-    pub fn new(crew: Arc<Crew>, options: Options) -> Supplier {
+    pub fn new(crew: Arc<Crew>, options: &Options) -> Supplier {
         let prober = Prober::new(crew, options.probe_deadline);
-        Supplier { options, prober, reasons: FxHashMap::default() }
+        let Options { staged, staging_bytes, .. } = *options;
+        Supplier { staged, staging_bytes, prober, reasons: FxHashMap::default() }
     }
 
     pub fn serve<R>(
@@ -49,8 +51,7 @@ impl Supplier {
                         return Err(Error::OutOfMemory { device: Some(device), bytes });
                     }
                     // The call's own caches may be larger than it needs, or badly placed.
-                    engine.with_planner(|planner| planner.evict(device, u64::MAX, &[]))?;
-                    release_idle_memory(engine, device)?;
+                    self.release_memory(engine, device)?;
                 }
             }
         }
@@ -59,7 +60,7 @@ impl Supplier {
     pub fn route(&mut self, engine: &Engine, a: usize, b: usize) -> Result<Reason> {
         let reason = self.reasons.entry((a.min(b), a.max(b))).or_insert_with(|| match () {
             () if a == b => Reason::SameCard,
-            () if self.options.staged => Reason::Forced,
+            () if self.staged => Reason::Forced,
             () => self.prober.judge(a, b),
         });
         engine.with_planner(|planner| {
@@ -75,16 +76,28 @@ impl Supplier {
         Ok(reason.clone())
     }
 
+    /// Drops a device's caches, and gives the driver all that its buffers do not need.
+    pub fn release_memory(&self, engine: &Engine, device: usize) -> Result<()> {
+        engine.with_planner(|planner| planner.evict(device, u64::MAX, &[]))?;
+        release_idle_memory(engine, device)
+    }
+
     /// Pins what the system allows. Without any, copies are slower and still right.
     fn make_ring(&self, engine: &Engine, ring: RingId) -> Result<()> {
-        let mut bytes = self.options.staging_bytes;
+        let mut bytes = self.staging_bytes;
         let (address, owner) = loop {
-            let pinned = engine.crew.call(ring.device, move |w| w.context.allocate_pinned(bytes));
+            let pinned = engine
+                .crew
+                .prepare(ring.device, "pin memory", move |w| w.context.allocate_pinned(bytes));
             match pinned.wait() {
                 Ok(address) => break (address, None),
                 Err(error @ (Error::Fault { .. } | Error::Closed)) => return Err(error),
                 Err(_) if bytes / 2 >= SMALLEST_PINNED_RING => bytes /= 2,
-                Err(_) => {
+                Err(error) => {
+                    tracing::warn!(
+                        ring.device,
+                        "copies will be slow, as nothing can be pinned: {error}"
+                    );
                     let memory = HostMemory::<u8>::zeroed(bytes as usize)?;
                     break (memory.address(), Some(Arc::new(memory) as Owner));
                 }
@@ -102,7 +115,7 @@ impl Supplier {
         keep: &[BlockId],
     ) -> Result<bool> {
         let topology = &engine.crew.topology;
-        if bytes > self.options.memory_limit.min(topology.devices[device].memory_bytes) {
+        if bytes > engine.memory_limit(device) {
             return Ok(false);
         }
         let has_room = || engine.with_planner(|planner| planner.has_room(device, bytes));
@@ -141,9 +154,16 @@ impl Supplier {
         })?;
         let mut sizes = vec![roomy, bytes.next_multiple_of(ALIGNMENT)];
         sizes.dedup();
-        sizes.retain(|size| reserved + size <= self.options.memory_limit);
+        sizes.retain(|size| reserved + size <= engine.memory_limit(device));
+        let headroom = engine.options[device].headroom_on(&engine.crew.topology.devices[device]);
         for size in sizes {
-            match engine.crew.call(device, move |worker| worker.context.allocate(size)).wait() {
+            let allocate = move |worker: &mut Workspace| match worker.context.available_memory()? {
+                available if available.saturating_sub(headroom) >= size => {
+                    worker.context.allocate(size)
+                }
+                _ => Err(Error::OutOfMemory { device: Some(device), bytes: size }),
+            };
+            match engine.crew.prepare(device, "allocate", allocate).wait() {
                 Ok(address) => {
                     let segment = address..address + size;
                     return engine.with_planner(|p| p.add_segment(device, segment)).map(|()| true);
@@ -172,7 +192,7 @@ fn wait_for_released_memory(engine: &Engine, device: usize) -> Result<()> {
 fn release_idle_memory(engine: &Engine, device: usize) -> Result<()> {
     wait_for_released_memory(engine, device)?;
     let idle = engine.with_planner(|planner| planner.remove_idle_segments(device))?;
-    let free = move |worker: &mut crate::worker::Workspace| {
+    let free = move |worker: &mut Workspace| {
         idle.into_iter().try_for_each(|address| worker.context.free(address))
     };
     engine.crew.call(device, free).wait()

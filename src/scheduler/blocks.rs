@@ -48,7 +48,7 @@ impl Runtime {
     /// # Ok::<(), multigpu::Error>(())
     /// ```
     pub fn blocks<'a, T: Element>(&self, input: &'a [T]) -> Blocks<'a, T> {
-        Blocks::new(self.devices(), input)
+        Blocks::new(&self.willing_devices(), input)
     }
 }
 

@@ -24,12 +24,16 @@ pub struct Jobs<'a, T> {
 }
 
 impl Runtime {
-    /// Jobs for all devices, from an iterator that may be endless or may block.
+    /// Jobs for all devices whose weight is not zero, from an iterator that may be endless or may block.
     pub fn jobs<'a, I>(&self, jobs: I) -> Jobs<'a, I::Item>
     where
         I: IntoIterator<Item: Send + 'a, IntoIter: Send + 'a>,
     {
-        Jobs::new(self.devices(), jobs)
+        Jobs::new(&self.willing_devices(), jobs)
+    }
+
+    pub(super) fn willing_devices(&self) -> Vec<Device> {
+        self.devices().iter().filter(|device| device.weight() > 0.0).cloned().collect()
     }
 }
 

@@ -160,6 +160,15 @@ impl Topology {
         self.devices.iter().all(|device| device.kind == DeviceKind::Simulated)
     }
 
+    /// For each device, the first of those that take turns with it.
+    pub(crate) fn turns(&self) -> Vec<usize> {
+        let first = |device: usize| match self.devices[device].kind {
+            DeviceKind::Context => (0..device).find(|&other| self.same_card(other, device)),
+            _ => None,
+        };
+        (0..self.devices.len()).map(|device| first(device).unwrap_or(device)).collect()
+    }
+
     /// Refuses a topology that no runtime can be opened on.
     pub(crate) fn check(&self) -> Result<()> {
         let count = self.devices.len();

@@ -19,19 +19,24 @@ use super::traffic::{Meter, Traffic};
 use super::{Operation, Task, Workspace};
 use crate::driver::Driver;
 use crate::error::{Error, Result};
+use crate::os::Birth;
 use crate::plan::{Claim, Executor, Fence, Lane};
 use crate::topology::Topology;
-use crate::trace::Trace;
+use crate::trace::{Span, Trace};
 
-/// What makes workers slower, and their work easier to follow.
-#[derive(Clone, Copy, Debug, Default)]
+/// How the workers are to work.
 pub(crate) struct Settings {
+    /// When the application asked for the runtime.
+    pub began: Instant,
     pub trace: bool,
     pub synchronous: bool,
+    /// Of each device's streams.
+    pub priorities: Vec<i32>,
 }
 
 pub(crate) struct Crew {
     pub topology: Topology,
+    pub birth: Birth,
     pub(super) stations: Vec<Station>,
     pub(super) poison: Poison,
     pub(super) host_pool: HostPool,
@@ -54,23 +59,28 @@ impl Crew {
             .unzip();
         let crew = Arc::new(Crew {
             meter: Meter::new(stations.len()),
+            trace: settings.trace.then(|| Mutex::new(Trace::new(topology.turns()))),
+            birth: Birth::now(),
             topology,
             stations,
             poison: Poison::default(),
             host_pool: HostPool::default(),
-            opened: Instant::now(),
-            trace: settings.trace.then(Mutex::default),
+            opened: settings.began,
             alone: settings.synchronous.then(Alone::default),
             closing: AtomicBool::new(false),
         });
 
+        crew.add_start_up(0, "start the driver", settings.began);
         let mut threads = Threads { crew: crew.clone(), handles: Vec::new() };
         let mut replies = Vec::new();
         for (device, (parker, requests)) in ends.into_iter().enumerate() {
             let (crew, driver) = (crew.clone(), driver.clone());
             let (opened, reply) = oneshot::channel();
+            let (priority, began) = (settings.priorities[device], Instant::now());
             let work = move || match driver.open(device) {
-                Ok(context) => {
+                Ok(mut context) => {
+                    context.set_priority(priority);
+                    crew.add_start_up(device, "open a context", began);
                     _ = opened.send(Ok(()));
                     Worker::new(crew, device, context).run(&parker, requests);
                 }
@@ -92,10 +102,41 @@ impl Crew {
     ) -> Reply<R> {
         let (sender, reply) = oneshot::channel();
         let crew = self.clone();
-        self.stations[device].request(Box::new(move |workspace| {
-            _ = sender.send(request(workspace).map_err(|error| crew.notice(device, error)));
-        }));
+        match self.birth.check() {
+            Ok(()) => self.stations[device].request(Box::new(move |workspace| {
+                _ = sender.send(request(workspace).map_err(|error| crew.notice(device, error)));
+            })),
+            Err(error) => _ = sender.send(Err(error)),
+        }
         Reply(reply)
+    }
+
+    /// As [`Crew::call`], for a step of start-up that is to show in a trace.
+    pub fn prepare<R: Send + 'static>(
+        self: &Arc<Self>,
+        device: usize,
+        label: &'static str,
+        request: impl FnOnce(&mut Workspace) -> Result<R> + Send + 'static,
+    ) -> Reply<R> {
+        let crew = self.clone();
+        self.call(device, move |workspace| {
+            let (began, result) = (Instant::now(), request(workspace));
+            crew.add_start_up(device, label, began);
+            result
+        })
+    }
+
+    /// Notes a step that has just ended.
+    pub(super) fn add_start_up(&self, device: usize, label: &'static str, began: Instant) {
+        let time = began - self.opened..self.opened.elapsed();
+        tracing::debug!(device, took = ?(time.end - time.start), "{label}");
+        if let Some(trace) = &self.trace {
+            trace.lock().push(Span::start_up(device, label, time));
+        }
+    }
+
+    pub fn has_room(&self, device: usize) -> bool {
+        self.stations[device].has_room()
     }
 
     pub fn wait_for_room(&self, device: usize) {
@@ -112,7 +153,8 @@ impl Crew {
     }
 
     pub fn trace(&self) -> Trace {
-        self.trace.as_ref().map(|trace| trace.lock().clone()).unwrap_or_default()
+        let trace = self.trace.as_ref().filter(|_| self.birth.check().is_ok());
+        trace.map(|trace| trace.lock().clone()).unwrap_or_default()
     }
 
     /// Latches an error if it is a fault of this device's card, and not one that poison has brought
@@ -128,7 +170,11 @@ impl Crew {
 
     /// Ends every device of a card. Returns the first cause that was given for it.
     pub(super) fn lose(&self, device: usize, error: Error) -> Error {
+        if let Some(first) = self.loss(device) {
+            return first.clone();
+        }
         let mut first = self.name_suspects(device, error);
+        tracing::error!(device, "{first}");
         // Always in the same order, so that threads agree on which was first.
         for (other, station) in self.stations.iter().enumerate() {
             if self.topology.same_card(device, other) {

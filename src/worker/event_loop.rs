@@ -1,15 +1,16 @@
 //! A worker's thread: turns its lanes while any can move, and otherwise rests.
 
-use std::cell::Cell;
-use std::sync::Arc;
+use std::cell::{Cell, RefCell};
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use crossbeam::channel::Receiver;
 use crossbeam::sync::Parker;
 use crossbeam::utils::Backoff;
 
-use super::lane::{Events, LaneQueue, Tools};
+use super::lane::LaneQueue;
 use super::station::Request;
+use super::stream::{Events, Tools};
 use super::{Crew, Operation, Workspace};
 use crate::driver::Context;
 use crate::plan::Lane;
@@ -22,6 +23,7 @@ const LONGEST_NAP: Duration = Duration::from_millis(4);
 
 thread_local! {
     static IS_WORKER: Cell<bool> = const { Cell::new(false) };
+    static CREW: RefCell<Weak<Crew>> = const { RefCell::new(Weak::new()) };
 }
 
 pub(crate) fn is_worker_thread() -> bool {
@@ -38,6 +40,13 @@ pub(crate) fn as_worker<R>(code: impl FnOnce() -> R) -> R {
     }
     let _restore = Restore(IS_WORKER.replace(true));
     code()
+}
+
+/// Drops what takes long to drop, such as a large vector, without holding up a worker.
+pub(crate) fn dispose(value: impl Send + 'static) {
+    if let Ok(Some(crew)) = CREW.try_with(|crew| crew.borrow().upgrade()) {
+        _ = crew.host_pool.spawn(move || drop(value));
+    }
 }
 
 /// Spins until `ready`, or for as long as sleeping would cost.
@@ -72,6 +81,8 @@ impl Worker {
 
     pub fn run(mut self, parker: &Parker, requests: Receiver<Request>) {
         IS_WORKER.set(true);
+        CREW.set(Arc::downgrade(&self.tools.crew));
+        crate::os::allow_short_naps();
         let mut idle_since = Instant::now();
         loop {
             if self.turn(&requests) || spin_until(|| self.turn(&requests)) {

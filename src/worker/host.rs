@@ -22,7 +22,7 @@ const MAX_THREADS: usize = 14;
 pub(super) struct HostPool(Mutex<Option<ThreadPool>>);
 
 impl HostPool {
-    fn spawn(&self, job: impl FnOnce() + Send + 'static) -> Result<()> {
+    pub fn spawn(&self, job: impl FnOnce() + Send + 'static) -> Result<()> {
         let mut pool = self.0.lock();
         let pool = match &mut *pool {
             Some(pool) => pool,

@@ -5,10 +5,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::poison::Unreported;
-use super::progress::InFlight;
-use super::timing::Clock;
-use super::{Crew, Operation, Task, Workspace, drop_safely, host, task};
-use crate::driver::{Context, Event, Stream};
+use super::stream::{Enqueued, LaneStream, Tools};
+use super::{Crew, Operation, Task, drop_safely, host};
+use crate::driver::Event;
 use crate::error::{Error, Result};
 use crate::plan::{Fence, Lane, Work};
 
@@ -18,37 +17,12 @@ const MAX_STARTED: usize = 192;
 /// A lane starts at most this many operations before the others have a turn. It also asks the
 /// device for progress only this often while it has more to start, as asking is not free.
 const BATCH: usize = 48;
-
-/// What the lanes of a worker share.
-pub(super) struct Tools {
-    pub workspace: Workspace,
-    pub events: Events,
-    pub crew: Arc<Crew>,
-}
-
-/// Events that no operation uses.
-pub(super) struct Events {
-    spare: Vec<Event>,
-    timed: bool,
-}
-
-impl Events {
-    pub fn new(timed: bool) -> Events {
-        Events { spare: Vec::new(), timed }
-    }
-
-    pub fn take(&mut self, context: &mut dyn Context) -> Result<Event> {
-        self.spare.pop().map_or_else(|| context.create_event(self.timed), Ok)
-    }
-
-    pub fn give_back(&mut self, event: Event) {
-        self.spare.push(event);
-    }
-}
+/// This many kernels may share an event, if they are so short that recording one each would show.
+const MOST_UNMARKED: usize = 8;
 
 enum State {
     Waiting,
-    /// In the stream, followed by an event, and in a trace preceded by one.
+    /// In the stream, and in a trace preceded by an event.
     Enqueued {
         start: Option<Event>,
     },
@@ -66,6 +40,7 @@ struct Entry {
 pub(super) struct LaneQueue {
     lane: Lane,
     entries: VecDeque<Entry>,
+    stream: LaneStream,
     /// How many entries, from the front, are no longer waiting.
     started: usize,
     started_since_poll: usize,
@@ -73,16 +48,9 @@ pub(super) struct LaneQueue {
     is_busy: bool,
     /// Whether the last started entry failed or carries poison: see the note on this module's parent.
     is_held: bool,
-    stream: Option<Stream>,
-    /// The numbers of the last operation put in the stream, and of the last seen to have left it.
-    enqueued: u64,
-    completed: u64,
-    /// The number of the last kernel that may print.
-    last_printer: u64,
     /// For a graph at the front that has run, the flags of other devices that have yet to print.
     guests_printing: Option<Vec<Arc<AtomicBool>>>,
     unreported: Unreported,
-    clock: Clock,
 }
 
 impl LaneQueue {
@@ -90,21 +58,18 @@ impl LaneQueue {
         LaneQueue {
             lane,
             entries: VecDeque::new(),
+            stream: LaneStream::new(lane),
             started: 0,
             started_since_poll: 0,
             is_busy: false,
             is_held: false,
-            stream: None,
-            enqueued: 0,
-            completed: 0,
-            last_printer: 0,
             guests_printing: None,
             unreported: Unreported::default(),
-            clock: Clock::default(),
         }
     }
 
     pub fn push(&mut self, operation: Operation) {
+        self.stream.keeps_up &= !self.is_empty();
         self.entries.push_back(Entry { operation, state: State::Waiting, failure: None });
     }
 
@@ -113,7 +78,7 @@ impl LaneQueue {
     }
 
     pub fn awaits_device(&self) -> bool {
-        self.completed < self.enqueued
+        self.stream.is_running()
     }
 
     /// Returns whether it started any.
@@ -121,8 +86,11 @@ impl LaneQueue {
         let before = self.started;
         let most = self.entries.len().min(MAX_STARTED).min(before + BATCH);
         while self.started < most && !self.is_held && self.start_next(tools) {
-            self.started += 1;
+            if !self.may_share_next_event(&tools.crew) {
+                self.issue(tools);
+            }
         }
+        self.issue(tools);
         self.started_since_poll += self.started - before;
         self.is_busy = self.started > before;
         self.is_busy
@@ -132,10 +100,8 @@ impl LaneQueue {
     pub fn retire_finished(&mut self, tools: &mut Tools) -> u64 {
         if self.awaits_device() && (!self.is_busy || self.started_since_poll >= BATCH) {
             self.started_since_poll = 0;
-            let before = self.completed;
-            self.poll(tools);
-            if self.completed > before && self.last_printer > before {
-                tools.workspace.flush_output();
+            if self.stream.poll(tools).is_err() {
+                self.give_up(tools);
             }
         }
         let mut retired = 0;
@@ -157,10 +123,50 @@ impl LaneQueue {
             entry.failure = Some(tools.crew.notice(self.lane.device(), error));
             self.is_held = true;
         }
-        if matches!(entry.state, State::Enqueued { .. }) && !self.is_held {
-            tools.crew.wake(tools.crew.progress(self.lane).issued.advance(self.enqueued));
-        }
+        self.started += 1;
         true
+    }
+
+    /// Whoever waits for the operation just started then waits for the next one too. That costs
+    /// little while the device outruns us, and if nothing was submitted between the two.
+    fn may_share_next_event(&self, crew: &Crew) -> bool {
+        let Some(Entry { operation: next, .. }) = self.entries.get(self.started) else {
+            return false;
+        };
+        let last = &self.entries[self.started - 1].operation;
+        self.stream.keeps_up
+            && self.stream.unmarked < MOST_UNMARKED
+            && crew.trace.is_none()
+            && last.observer.is_none()
+            && matches!(next.work, Work::Task(Task::Launch(_)))
+            && next.waits.is_empty()
+            && next.fence.number() == last.fence.number() + 1
+    }
+
+    /// Lets other streams wait for all that has been enqueued.
+    fn issue(&mut self, tools: &mut Tools) {
+        if self.stream.unmarked == 0 {
+            return;
+        }
+        match self.stream.mark(tools) {
+            Ok(_) if self.is_held => {}
+            Ok(number) => tools.crew.wake(tools.crew.progress(self.lane).issued.advance(number)),
+            Err(error) => {
+                self.give_up(tools);
+                let error = tools.crew.notice(self.lane.device(), error);
+                self.entries[self.started - 1].failure.get_or_insert(error);
+                self.is_held = true;
+            }
+        }
+    }
+
+    /// After a fault, fails all that is not known to have run before it.
+    fn give_up(&mut self, tools: &mut Tools) {
+        let (confirmed, loss) = (self.stream.give_up(tools), tools.crew.loss(self.lane.device()));
+        let started = self.entries.range_mut(..self.started);
+        for entry in started.filter(|entry| entry.operation.fence.number() > confirmed) {
+            entry.failure = entry.failure.take().or_else(|| loss.cloned());
+        }
     }
 
     /// `None` if the next entry must wait.
@@ -218,112 +224,27 @@ impl LaneQueue {
         own.into_iter().chain(touched).find_map(|device| crew.loss(device)).cloned()
     }
 
-    /// Gives the stream, which has been made to wait for the next entry's waits.
-    fn enqueue_waits(&mut self, tools: &mut Tools) -> Result<Stream> {
-        let Tools { workspace, events, crew } = tools;
-        let entry = &self.entries[self.started];
-        let context = &mut *workspace.context;
-        let stream = match self.stream {
-            Some(stream) => stream,
-            None => *self.stream.insert(context.create_stream()?),
-        };
-        if crew.trace.is_some() {
-            self.clock.set(crew, context, events, stream)?;
-        }
-        for fence in entry.operation.waits.iter() {
-            let recorded = crew.progress(fence.lane()).events.read();
-            // An event that has left the list belongs to work that is done.
-            if let Ok(index) = recorded.binary_search_by_key(&fence.number(), |it| it.number) {
-                context.wait(stream, recorded[index].event)?;
-            }
-        }
-        Ok(stream)
-    }
-
     fn lend(&mut self, tools: &mut Tools) -> Result<()> {
-        let stream = self.enqueue_waits(tools)?;
-        let Operation { work, accesses, .. } = &mut self.entries[self.started].operation;
-        let Work::Task(Task::Loan(loan)) = work else { unreachable!("only a loan is lent") };
-        loan.lend(&mut tools.workspace, stream, accesses)
+        let operation = &mut self.entries[self.started].operation;
+        let stream = self.stream.follow_waits(tools, operation)?;
+        let Work::Task(Task::Loan(loan)) = &mut operation.work else {
+            unreachable!("only a loan is lent")
+        };
+        loan.lend(&mut tools.workspace, stream, &operation.accesses)
     }
 
-    /// Puts the next entry's waits, work and event in the stream.
     fn enqueue(&mut self, tools: &mut Tools) -> Result<State> {
-        let stream = self.enqueue_waits(tools)?;
-        let Tools { workspace, events, crew } = tools;
-        let (entry, context) = (&mut self.entries[self.started], &mut *workspace.context);
-        let end = events.take(context)?;
-        let start = crew.trace.as_ref().map(|_| events.take(context)).transpose()?;
-        start.map(|start| context.record(start, stream)).transpose()?;
-
-        // Listed first, so that whoever sees its fault can name it.
-        let (number, suspect) = (entry.operation.fence.number(), task::suspect(&entry.operation));
-        let in_flight = &crew.progress(self.lane).events;
-        in_flight.write().push_back(InFlight { number, event: end, suspect });
-        let device = workspace.device;
-        let enqueued = match &crew.alone {
-            None => task::enqueue(workspace, stream, &mut entry.operation),
-            Some(alone) => alone.run(device, suspect, || {
-                let enqueued = task::enqueue(workspace, stream, &mut entry.operation);
-                drain(crew, workspace, stream);
-                enqueued
-            }),
-        };
-        entry.failure = enqueued.err();
-        if entry.failure.is_none() {
-            task::transfers(&entry.operation).iter().for_each(|it| crew.meter.count(it));
-        }
-        // A closure may have enqueued work before it failed, so the event follows in any case.
-        if let Err(error) = workspace.context.record(end, stream) {
-            drain(crew, workspace, stream);
-            in_flight.write().pop_back();
-            return Err(error);
-        }
-        self.enqueued = number;
-        if task::prints(&entry.operation) {
-            self.last_printer = self.enqueued;
-        }
+        let entry = &mut self.entries[self.started];
+        let Enqueued { start, failure } = self.stream.enqueue(tools, &mut entry.operation)?;
+        entry.failure = failure;
         Ok(State::Enqueued { start })
-    }
-
-    /// Learns how far the stream has come, in few questions: the oldest event, and then back from
-    /// the newest in growing steps.
-    fn poll(&mut self, tools: &mut Tools) {
-        let Tools { workspace, crew, .. } = tools;
-        let recorded = crew.progress(self.lane).events.read();
-        let oldest = recorded.partition_point(|it| it.number <= self.completed);
-        let mut ask = || -> Result<()> {
-            if workspace.context.is_complete(recorded[oldest].event)? {
-                self.completed = recorded[oldest].number;
-                let mut back = 1;
-                while oldest + back < recorded.len() {
-                    let InFlight { number, event, .. } = recorded[recorded.len() - back];
-                    if workspace.context.is_complete(event)? {
-                        self.completed = number;
-                        break;
-                    }
-                    back *= 4;
-                }
-            }
-            Ok(())
-        };
-        if crew.loss(workspace.device).is_none() && ask().is_ok() {
-            return;
-        }
-        drop(recorded);
-        drain(crew, workspace, self.stream.expect("work was enqueued"));
-        let unconfirmed = self.entries.range_mut(..self.started);
-        for entry in unconfirmed.filter(|entry| entry.operation.fence.number() > self.completed) {
-            entry.failure = entry.failure.take().or_else(|| crew.loss(workspace.device).cloned());
-        }
-        self.completed = self.enqueued;
     }
 
     fn front_has_finished(&mut self, crew: &Crew) -> bool {
         let Entry { operation, state, .. } = &self.entries[0];
         let has_run = match state {
             State::Waiting => false,
-            State::Enqueued { .. } => operation.fence.number() <= self.completed,
+            State::Enqueued { .. } => operation.fence.number() <= self.stream.completed,
             State::Delegated(flag) => flag.load(Ordering::Acquire),
             State::Over => true,
         };
@@ -340,17 +261,11 @@ impl LaneQueue {
         let Entry { operation, state, failure } = self.entries.pop_front().expect("it was seen");
         self.started -= 1;
         self.is_held &= self.started > 0;
-
-        let Tools { workspace, events, crew } = tools;
-        let progress = crew.progress(self.lane);
         if let State::Enqueued { start } = state {
-            let end = progress.events.write().pop_front().expect("it was enqueued").event;
-            if let Some(start) = start {
-                self.clock.add_span(crew, &mut *workspace.context, events, &operation, start, end);
-            }
-            events.give_back(end);
+            self.stream.retire(tools, &operation, start);
         }
 
+        let (crew, number) = (&*tools.crew, operation.fence.number());
         let mut failure = crew.poison.settle(&operation, failure);
         match (&operation.work, &failure) {
             (&Work::Report(device), _) => failure = self.unreported.take(device).or(failure),
@@ -360,22 +275,12 @@ impl LaneQueue {
         if let (Some(observer), Some(error)) = (&operation.observer, &failure) {
             observer.fail(error);
         }
-
-        let number = operation.fence.number();
+        let progress = crew.progress(self.lane);
         if !progress.issued.has_reached(number) {
             crew.wake(progress.issued.advance(number));
         }
         crew.wake(progress.done.advance(number));
         // This may drop the application's values, and wake its tasks.
         drop_safely(operation);
-    }
-}
-
-/// Makes sure that a stream touches no more memory, when its events cannot say so.
-fn drain(crew: &Crew, workspace: &mut Workspace, stream: Stream) {
-    if crew.loss(workspace.device).is_none()
-        && let Err(error) = workspace.context.synchronize(stream)
-    {
-        crew.lose(workspace.device, error);
     }
 }

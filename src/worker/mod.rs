@@ -1,7 +1,7 @@
 //! One thread a device. Each takes the operations of its lanes in order, hands them to the driver
 //! when their waits allow, and settles them when they have run.
 //!
-//! An operation is *issued* once its event has been recorded, and from then on another stream may
+//! An operation is *issued* once an event has been recorded after it, and from then on another stream may
 //! wait for it with no help from the host. It is *done* once it has run and all that it waited for
 //! is done, so that it is known whether it met poison.
 //!
@@ -18,13 +18,14 @@ mod poison;
 mod probe;
 mod progress;
 mod station;
+mod stream;
 mod suspects;
 mod task;
 mod timing;
 mod traffic;
 
 pub(crate) use crew::{Crew, Dispatcher, Settings, Threads};
-pub(crate) use event_loop::{as_worker, is_worker_thread, spin_until};
+pub(crate) use event_loop::{as_worker, dispose, is_worker_thread, spin_until};
 pub(crate) use graph::Graph;
 pub(crate) use loan::Loan;
 pub(crate) use probe::Prober;

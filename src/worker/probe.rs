@@ -40,10 +40,15 @@ impl Prober {
     /// Why a pair is direct or staged, both ways.
     pub fn judge(&mut self, a: usize, b: usize) -> Reason {
         let same_card = self.crew.topology.same_card(a, b);
-        match self.find_fault(a, b, same_card) {
+        let (began, fault) = (Instant::now(), self.find_fault(a, b, same_card));
+        self.crew.add_start_up(a, "probe a route", began);
+        match fault {
             Ok(()) if same_card => Reason::SameCard,
             Ok(()) => Reason::Probed,
-            Err(reason) => reason,
+            Err(reason) => {
+                tracing::warn!(a, b, "copies between these devices are staged: {reason}");
+                reason
+            }
         }
     }
 

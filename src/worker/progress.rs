@@ -56,14 +56,14 @@ pub(super) struct Progress {
     pub done: CachePadded<Counter>,
     /// The operations that are in the stream and not done, in order. An event is reused only after
     /// it has left this list, so whoever holds the lock cannot see it recorded again.
-    pub events: CachePadded<RwLock<std::collections::VecDeque<InFlight>>>,
+    pub in_flight: CachePadded<RwLock<std::collections::VecDeque<InFlight>>>,
 }
 
 #[derive(Clone, Copy)]
 pub(super) struct InFlight {
     pub number: u64,
-    /// Recorded by the time that the operation is issued.
-    pub event: Event,
+    /// Without one, that of a later operation stands for it.
+    pub event: Option<Event>,
     /// Its name, if it may run kernels.
     pub suspect: Option<&'static str>,
 }

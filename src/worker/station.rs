@@ -86,9 +86,13 @@ impl Station {
         self.submitted.load(Ordering::Acquire) - retired
     }
 
+    pub fn has_room(&self) -> bool {
+        self.backlog() < QUEUE_LENGTH
+    }
+
     pub fn wait_for_room(&self) {
-        if self.backlog() >= QUEUE_LENGTH {
-            self.room.1.wait_while(&mut self.room.0.lock(), |()| self.backlog() >= QUEUE_LENGTH);
+        if !self.has_room() {
+            self.room.1.wait_while(&mut self.room.0.lock(), |()| !self.has_room());
         }
     }
 }

@@ -36,7 +36,7 @@ impl Crew {
         let on_card = (0..self.stations.len()).filter(|&it| self.topology.same_card(faulted, it));
         let mut suspects = Vec::new();
         for lane in on_card.flat_map(Lane::all_of) {
-            for name in self.progress(lane).events.read().iter().filter_map(|it| it.suspect) {
+            for name in self.progress(lane).in_flight.read().iter().filter_map(|it| it.suspect) {
                 if !suspects.contains(&(lane.device(), name)) {
                     suspects.push((lane.device(), name));
                 }

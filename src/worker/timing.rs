@@ -2,15 +2,17 @@
 
 use std::time::Duration;
 
-use super::lane::Events;
+use super::stream::Events;
 use super::{Crew, Operation};
 use crate::driver::{Context, Event, Stream};
 use crate::error::Result;
-use crate::plan::{Role, Space, Work};
-use crate::trace::Span;
+use crate::plan::{COMPUTE_LANES, Role, Work};
+use crate::trace::{Kind, Span};
 
 /// The driver gives differences as `f32`, which is too coarse for long ones.
 const LONGEST_DIFFERENCE: Duration = Duration::from_secs(1);
+
+const COMPUTE_STREAMS: [&str; COMPUTE_LANES] = ["compute 0", "compute 1", "compute 2", "compute 3"];
 
 /// An event of the lane whose time on the host's clock is known.
 #[derive(Default)]
@@ -45,18 +47,22 @@ impl Clock {
         end: Event,
     ) {
         if let (Some(trace), Some((anchor, anchor_time))) = (&crew.trace, &mut self.0)
-            && let Some((label, bytes)) = describe(operation)
+            && let Some((kind, label, bytes)) = describe(operation)
             && let Ok(since_anchor) = context.elapsed(*anchor, start)
             && let Ok(duration) = context.elapsed(start, end)
         {
             let lane = operation.fence.lane();
             let stream = match lane.role() {
-                Role::Compute(index) => format!("compute {index}").into(),
-                Role::Inbound | Role::Fill => "inbound".into(),
-                Role::Outbound | Role::Drain => "outbound".into(),
+                Role::Compute(index) => COMPUTE_STREAMS[index],
+                Role::Inbound | Role::Fill => "inbound",
+                Role::Outbound | Role::Drain => "outbound",
             };
             let (device, began) = (lane.device(), *anchor_time + since_anchor);
-            trace.lock().push(Span { device, stream, label, bytes, start: began, duration });
+            let (number, waits) = (operation.fence.number(), operation.waits.iter());
+            let waits = waits.map(|fence| fence.number()).collect();
+            let span =
+                Span { device, stream, kind, label, bytes, start: began, duration, number, waits };
+            trace.lock().push(span);
             if since_anchor > LONGEST_DIFFERENCE {
                 std::mem::swap(anchor, &mut start);
                 *anchor_time = began;
@@ -66,17 +72,16 @@ impl Clock {
     }
 }
 
-fn describe(operation: &Operation) -> Option<(String, u64)> {
-    let name = |space| match space {
-        Space::Device(device) => device.to_string(),
-        Space::Host => "host".into(),
-    };
+fn describe(operation: &Operation) -> Option<(Kind, &'static str, u64)> {
+    let mut labels = operation.accesses.iter().map(|access| access.label);
+    let buffer = labels.find(|label| !label.is_empty()).unwrap_or_default();
     Some(match &operation.work {
         Work::Nothing | Work::Report(_) => return None,
-        Work::Zero => ("zero".into(), operation.accesses[0].bytes),
+        Work::Zero => (Kind::Zero, buffer, operation.accesses[0].bytes),
         Work::Copy(copy) => {
-            (format!("copy {} to {}", name(copy.from.space), name(copy.to.space)), copy.bytes())
+            let (from, to) = (copy.from.space.device(), copy.to.space.device());
+            (Kind::Copy { from, to }, buffer, copy.bytes())
         }
-        Work::Task(task) => (task.name().into(), 0),
+        Work::Task(task) => (Kind::Kernel, task.name(), 0),
     })
 }

@@ -249,7 +249,7 @@ fn more_than_four_gibielements_are_sorted() -> Result<()> {
     const LEN: usize = (1 << 32) + 5;
     support::require_plain_gpu()?;
     let rt = open_with(Options::new(), "0")?;
-    support::require(rt.devices()[0].available_memory()? > 48 << 30, "needs 48 GiB")?;
+    support::require(rt.devices()[0].memory()?.available > 48 << 30, "needs 48 GiB")?;
     let mut array: Sharded<u32> = rt.sharded_zeros(&Split::even(), LEN)?;
     for (index, key) in [(0, 70_000), (1 << 31, 3), (1 << 32, 500), (LEN - 1, 2)] {
         array.write().slice(index..=index).upload(&[key])?;

@@ -25,7 +25,7 @@ pub struct Common {
     /// How copies between devices travel
     #[arg(long, global = true, value_enum, default_value_t = RouteChoice::Auto)]
     route: RouteChoice,
-    /// Write a timeline of the devices' work, for Perfetto or chrome://tracing
+    /// Write a timeline of the devices' work: JSON for Perfetto, or a picture if FILE ends in .svg
     #[arg(long, global = true, value_name = "FILE")]
     trace: Option<PathBuf>,
     /// Print the result as one JSON object
@@ -80,8 +80,8 @@ impl Common {
 pub fn write_trace(runtime: &Runtime, file: Option<&Destination>) -> Result<()> {
     let Some(file) = file else { return Ok(()) };
     let trace = runtime.trace();
-    file.replace(|output| trace.write_chrome(output))?;
-    notice(format_args!("Wrote the timeline to {}", file.path().display()));
+    file.replace(|output| trace.write_as(file.path(), output))?;
+    notice(format_args!("{}Wrote the timeline to {}", trace.summary(), file.path().display()));
     Ok(())
 }
 

@@ -1,6 +1,6 @@
 //! The driver's calls, one for one, and the list of what they made.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::ffi::{CString, c_uint, c_void};
 use std::ops::Range;
 use std::ptr::{null_mut, without_provenance_mut};
@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use cust::sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
 use cust::sys::{self, CUcontext, CUevent_flags, CUgraph, CUstream_flags};
+use rustc_hash::FxHashMap;
 
 use super::copy;
 use super::failure::{Failure, call, query};
@@ -32,6 +33,7 @@ pub(super) struct CudaContext {
     raw: CUcontext,
     /// What was current on this thread before, and will be again.
     previous: CUcontext,
+    priority: i32,
     made: Made,
 }
 
@@ -45,7 +47,7 @@ struct Made {
     events: HashSet<Event>,
     modules: HashSet<Module>,
     /// Each kernel's module, and where its last parameter ends.
-    kernels: HashMap<Function, (Module, usize)>,
+    kernels: FxHashMap<Function, (Module, usize)>,
     graphs: HashSet<Graph>,
 }
 
@@ -55,8 +57,14 @@ impl CudaContext {
         let previous =
             unsafe { query!(sys::cuCtxGetCurrent()) }.map_err(|failure| failure.on(device))?;
         machine.enter();
-        let mut context =
-            CudaContext { machine, device, raw: null_mut(), previous, made: Made::default() };
+        let mut context = CudaContext {
+            machine,
+            device,
+            raw: null_mut(),
+            previous,
+            priority: 0,
+            made: Made::default(),
+        };
         context.raw =
             context.machine.seats[device].context().map_err(|failure| context.error(failure))?;
         // Otherwise a capture by the application could forbid this thread to allocate or to poll.
@@ -152,10 +160,16 @@ impl Context for CudaContext {
         Ok(pointer.expose_provenance() as u64)
     }
 
+    fn set_priority(&mut self, priority: i32) {
+        // The driver's numbers fall as the priority rises, and it clamps them to the card's range.
+        self.priority = priority.saturating_neg();
+    }
+
     fn create_stream(&mut self) -> Result<Stream> {
         let flags = CUstream_flags::CU_STREAM_NON_BLOCKING as c_uint;
         // SAFETY: it touches no existing memory.
-        let stream = Stream(self.run(|| unsafe { query!(sys::cuStreamCreate(flags)) })? as u64);
+        let create = || unsafe { query!(sys::cuStreamCreateWithPriority(flags, self.priority)) };
+        let stream = Stream(self.run(create)? as u64);
         self.made.streams.insert(stream);
         Ok(stream)
     }

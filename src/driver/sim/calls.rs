@@ -49,6 +49,9 @@ impl Context for SimContext {
         self.allocate_in(Space::Host, bytes)
     }
 
+    /// A GPU takes it as a hint, so no schedule is ruled out.
+    fn set_priority(&mut self, _: i32) {}
+
     fn create_stream(&mut self) -> Result<Stream> {
         let mut state = self.seat.enter(Call::CreateStream)?.state;
         let stream = Stream(state.new_id());
