@@ -15,6 +15,9 @@ pub(super) fn operand<'a>(lexer: &mut Lexer<'a>) -> Result<Operand<'a>> {
         Operand::List(lexer.list(')', operand)?)
     } else if lexer.accept('!') {
         Operand::Not(lexer.name()?)
+    } else if lexer.peek() == Token::Mark('-') && constant(&mut lexer.clone()).is_err() {
+        lexer.take();
+        Operand::Minus(lexer.name()?)
     } else if matches!(lexer.peek(), Token::Word(name) if name != "WARP_SZ") {
         let name = lexer.name()?;
         match offset(lexer)? {

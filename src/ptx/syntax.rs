@@ -116,6 +116,8 @@ pub(crate) enum Operand<'a> {
     Name(&'a str),
     /// `!p`
     Not(&'a str),
+    /// `-a`, which only `vmad` takes.
+    Minus(&'a str),
     Number(Number),
     /// `name+4`
     Offset(&'a str, i64),

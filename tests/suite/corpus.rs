@@ -1,14 +1,15 @@
 //! The kernels of `ptx/tests/corpus` must give what they gave on a GPU.
 //!
-//! `MULTIGPU_CORPUS=FOLDER` takes their PTX from there, as made by another compiler.
+//! `MULTIGPU_CORPUS=FOLDER` takes them from there: as PTX that another compiler made, or as source
+//! for NVRTC, with its options in the file `options`, one a line.
 //! `MULTIGPU_RECORD=FOLDER` writes new `.expected` files there, and every result in full.
 
 use std::fmt::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
-use multigpu::{Grid, Kernel, Runtime};
+use multigpu::{Grid, Kernel, Module, Runtime};
 
 use crate::support::{is_simulated, open, require};
 
@@ -35,13 +36,11 @@ families!(integers, floats, halves, maths, memory, control, warps, programs, gro
 
 fn check(family: &str, committed: &str, expected: &str) -> Result<()> {
     let folder = |variable| env::var_os(variable).map(PathBuf::from);
-    let ptx = match folder("MULTIGPU_CORPUS").map(|it| it.join(family).with_extension("ptx")) {
-        Some(path) if !path.exists() => return require(false, "this compiler did not make it"),
-        Some(path) => fs::read_to_string(path)?,
-        None => committed.into(),
-    };
     let rt = open()?;
-    let module = rt.load_ptx(&ptx);
+    let module = match folder("MULTIGPU_CORPUS") {
+        Some(folder) => load_from(&rt, &folder, family)?,
+        None => rt.load_ptx(committed),
+    };
     require(module.is_ok() || is_simulated() || family != "newer", "needs a Hopper GPU")?;
     let module = module?;
 
@@ -65,6 +64,16 @@ fn check(family: &str, committed: &str, expected: &str) -> Result<()> {
     ensure!(failures.is_empty(), "{failures}");
     assert_eq!(record.lines().count(), expected.lines().count(), "kernels are missing");
     Ok(())
+}
+
+fn load_from(rt: &Runtime, folder: &Path, family: &str) -> Result<multigpu::Result<Module>> {
+    let [ptx, source] = ["ptx", "cu"].map(|kind| folder.join(family).with_extension(kind));
+    if ptx.exists() {
+        return Ok(rt.load_ptx(&fs::read_to_string(ptx)?));
+    }
+    require(source.exists(), "this compiler did not make it")?;
+    let options = fs::read_to_string(folder.join("options"))?;
+    Ok(rt.load_source(&fs::read_to_string(source)?, &options.lines().collect::<Vec<_>>()))
 }
 
 /// The scratch memory, and then each row of results up to the last that is used.

@@ -19,6 +19,7 @@ impl<'a> Builder<'_, 'a> {
         let opcode = it.opcode;
         match opcode {
             "mov" => self.mov(it)?,
+            "cvt" if it.has("pack") => self.pack(it)?,
             "cvt" => self.convert(it)?,
             "setp" | "set" => self.compare(it)?,
             "selp" => {
@@ -230,11 +231,12 @@ impl<'a> Builder<'_, 'a> {
             let (output, inputs) = self.operands(it, ty, &[ty; 2])?;
             (output, [inputs[0], inputs[1]])
         };
-        let (outputs, inputs) = ([output, self.carry], [terms[0], terms[1], self.carry]);
+        let subtract = it.opcode.starts_with("sub");
+        let carry = if takes_carry { self.carry } else { self.constant(subtract.into(), PRED) };
+        let outputs = [output, self.carry];
         let outputs = &outputs[..1 + usize::from(!takes_carry || it.has("cc"))];
-        let operation = Integer::Carrying { subtract: it.opcode.starts_with("sub") };
-        let action = Action::Scalar(Formula::Integer(operation, ty));
-        self.emit(action, outputs, &inputs[..2 + usize::from(takes_carry)]);
+        let action = Action::Scalar(Formula::Integer(Integer::Carrying { subtract }, ty));
+        self.emit(action, outputs, &[terms[0], terms[1], carry]);
         Ok(())
     }
 
@@ -288,7 +290,9 @@ impl<'a> Builder<'_, 'a> {
         if it.opcode.starts_with("mul") {
             return self.apply(it, multiply, result, &[ty, ty]);
         }
-        let add = if it.has("sat") { Integer::AddSaturating } else { Integer::Add };
+        // The manual has `mad.hi.sat` saturate, but on a GPU it wraps.
+        let add =
+            if it.has("sat") && part != Part::High { Integer::AddSaturating } else { Integer::Add };
         if (part, add) == (Part::Low, Integer::Add) {
             return self.apply(it, Formula::Integer(Integer::MultiplyAdd(part), ty), ty, &[ty; 3]);
         }
@@ -299,7 +303,6 @@ impl<'a> Builder<'_, 'a> {
     }
 
     fn bitwise(&mut self, it: &mut Instruction<'a>) -> Lowered<bool> {
-        let clamps = |it: &mut Instruction<'_>| it.one_of(&[("clamp", true), ("wrap", false)]);
         let is_logical: fn(Type) -> bool = |ty| is_whole(ty) || ty == PRED;
         // Inputs of the instruction's type come first, and then 32-bit counts.
         let (operation, is_allowed, typed, counts) = match it.opcode {
@@ -313,7 +316,7 @@ impl<'a> Builder<'_, 'a> {
             "shr" => (Integer::ShiftRight, is_whole as _, 1, 1),
             "shf" => {
                 let left = it.one_of(&[("l", true), ("r", false)])?;
-                (Integer::Funnel { left, clamp: clamps(it)? }, is_word as _, 2, 1)
+                (Integer::Funnel { left, clamp: it.clamps()? }, is_word as _, 2, 1)
             }
             "popc" => (Integer::CountOnes, is_whole as _, 1, 0),
             "clz" => (Integer::LeadingZeros, is_whole as _, 1, 0),
@@ -322,8 +325,8 @@ impl<'a> Builder<'_, 'a> {
             "fns" => (Integer::NthBit, is_word as _, 1, 2),
             "bfe" => (Integer::ExtractField, is_whole as _, 1, 2),
             "bfi" => (Integer::InsertField, is_whole as _, 2, 2),
-            "bmsk" => (Integer::FieldMask { clamp: clamps(it)? }, is_word as _, 0, 2),
-            "szext" => (Integer::Extend { clamp: clamps(it)? }, is_word as _, 1, 1),
+            "bmsk" => (Integer::FieldMask { clamp: it.clamps()? }, is_word as _, 0, 2),
+            "szext" => (Integer::Extend { clamp: it.clamps()? }, is_word as _, 1, 1),
             "prmt" => {
                 let mode = it.choice(&[
                     ("f4e", Permute::Forward),
@@ -345,7 +348,7 @@ impl<'a> Builder<'_, 'a> {
     }
 }
 
-fn test_named(name: &str) -> Option<Test> {
+pub(super) fn test_named(name: &str) -> Option<Test> {
     let (name, unordered) = name.strip_suffix('u').map_or((name, false), |name| (name, true));
     let (less, equal, greater) = match name {
         "eq" => (false, true, false),

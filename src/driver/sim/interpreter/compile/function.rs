@@ -251,7 +251,7 @@ impl<'a> Builder<'_, 'a> {
         };
         let mut instruction = Instruction::new(syntax);
         let it = &mut instruction;
-        if !(self.arithmetic(it)? || self.memory(it)? || self.control(it)?) {
+        if !(self.arithmetic(it)? || self.memory(it)? || self.control(it)? || self.video(it)?) {
             return Err(instruction.why_unknown());
         }
         self.guard = None;

@@ -55,6 +55,10 @@ impl<'a> Instruction<'a> {
         ty.ok_or_else(|| "the simulator does not know it with these types".into())
     }
 
+    pub fn clamps(&mut self) -> Lowered<bool> {
+        self.one_of(&[("clamp", true), ("wrap", false)])
+    }
+
     pub fn is_float(&self) -> bool {
         self.modifiers.iter().filter_map(|word| Type::named(word)).any(Type::is_float)
     }

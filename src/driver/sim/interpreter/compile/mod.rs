@@ -9,6 +9,7 @@ mod layout;
 mod memory;
 mod names;
 mod registers;
+mod video;
 
 use rustc_hash::FxHashMap;
 

@@ -40,7 +40,7 @@ pub(crate) enum Integer {
     Subtract,
     AddSaturating,
     SubtractSaturating,
-    /// With the carry or borrow in `c`.
+    /// With the carry in `c`. As on a GPU, a subtraction carries where it does not borrow.
     Carrying {
         subtract: bool,
     },
@@ -113,9 +113,8 @@ pub(super) fn clamp(ty: Type, value: i128) -> i128 {
 }
 
 pub(super) fn carrying(subtract: bool, ty: Type, [a, b, carry, _]: [u64; 4]) -> (u64, bool) {
-    let [a, b] = [a, b].map(|bits| i128::from(bits & ones(ty.bits.into())));
-    let change = b + i128::from(carry & 1);
-    let result = if subtract { a - change } else { a + change };
+    let terms = [a, if subtract { !b } else { b }, carry & 1];
+    let result: u128 = terms.iter().map(|bits| u128::from(bits & ones(ty.bits.into()))).sum();
     (result as u64, result >> ty.bits != 0)
 }
 

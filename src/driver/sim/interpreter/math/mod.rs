@@ -11,12 +11,14 @@ mod rounding;
 #[cfg(test)]
 mod tests;
 pub(super) mod vector;
+mod video;
 
 use std::cmp::Ordering;
 
 pub(super) use float::{Float, Style};
 pub(super) use integer::{Integer, Part, Permute};
 pub(super) use rounding::Rounding;
+pub(super) use video::{Finish, Pairwise, Video};
 
 use crate::ptx::Type;
 use crate::ptx::syntax::Number;
@@ -36,11 +38,12 @@ pub(super) enum Formula {
         from: Type,
         style: Style,
     },
+    Video(Video),
 }
 
 /// The outcomes of a comparison for which it holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Test {
+pub(crate) struct Test {
     pub less: bool,
     pub equal: bool,
     pub greater: bool,
@@ -85,6 +88,7 @@ impl Formula {
                 test.holds(outcome).into()
             }
             Formula::Convert { to, from, style } => convert::convert(to, from, style, inputs[0]),
+            Formula::Video(video) => video.evaluate(inputs),
         };
         (value, false)
     }
