@@ -77,6 +77,10 @@ impl Device {
         self.engine.options[self.index].weight
     }
 
+    pub(crate) fn check_process(&self) -> Result<()> {
+        self.engine.crew.birth.check()
+    }
+
     /// What joins the devices of its runtime.
     pub fn topology(&self) -> &Topology {
         &self.engine.crew.topology

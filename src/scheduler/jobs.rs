@@ -49,6 +49,9 @@ impl<'a, T: Send + 'a> Jobs<'a, T> {
         } else if (1..devices.len()).any(|at| devices[..at].contains(&devices[at])) {
             control.halt(Error::invalid("a device is listed twice: use `in_flight` for more jobs"));
         }
+        if let Some(Err(error)) = devices.first().map(Device::check_process) {
+            control.halt(error);
+        }
         Jobs { control, source: Source { jobs: Box::new(jobs), prefer: Box::new(|_| None) } }
     }
 

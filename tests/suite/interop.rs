@@ -10,6 +10,7 @@ use multigpu::{DeviceSlice, Grid, Options, cust};
 use crate::support::{self, KERNELS, open, open_with, require};
 
 tests![
+    streams_have_the_priority_that_was_asked_for,
     cust_launches_inside_a_closure_and_inside_a_replay,
     the_applications_memory_and_stream_are_used_without_a_wait_on_the_host,
 ];
@@ -42,6 +43,13 @@ fn cust_launches_inside_a_closure_and_inside_a_replay() -> Result<()> {
 }
 
 fn the_applications_memory_and_stream_are_used_without_a_wait_on_the_host() -> Result<()> {
+    support::require_plain_gpu()?;
+    // Any other test's free or load would hold up the second launch.
+    let name = "interop::the_applications_memory_and_stream_are_used_without_a_wait_on_the_host";
+    support::in_child(name, adopt_and_lend).map(drop)
+}
+
+fn adopt_and_lend() -> Result<()> {
     /// Says when the runtime has let go of the memory.
     struct Owner(mpsc::Sender<()>);
     impl Drop for Owner {
@@ -49,7 +57,6 @@ fn the_applications_memory_and_stream_are_used_without_a_wait_on_the_host() -> R
             _ = self.0.send(());
         }
     }
-    support::require_plain_gpu()?;
     cust::init(cust::CudaFlags::empty())?;
     let _context = Arc::new(Context::new(cust::device::Device::get_device(0)?)?);
     let (module, stream) =
@@ -67,7 +74,7 @@ fn the_applications_memory_and_stream_are_used_without_a_wait_on_the_host() -> R
         let ours = device.adopt::<u32>(theirs.as_device_ptr().as_raw(), 2, Owner(owner))?;
         rt.synchronize()?;
         // This writes 2 only if it is still running when `lend` has returned.
-        device.launch(&meet, one, (arrived.shared(), ours.write().slice(..1), 20_000_000u32))?;
+        device.launch(&meet, one, (arrived.shared(), ours.write().slice(..1), 5_000_000u32))?;
         device
             .lend(ours.write(), stream.as_inner().cast(), |it| add(&module, &stream, it, 10))??;
         device.launch(&add_at_once, one, (arrived.shared(), 1usize, 1u32))?;
@@ -77,5 +84,13 @@ fn the_applications_memory_and_stream_are_used_without_a_wait_on_the_host() -> R
     let mut values = [0; 2];
     theirs.copy_to(&mut values[..])?;
     assert_eq!(values, [112, 110]);
+    Ok(())
+}
+
+fn streams_have_the_priority_that_was_asked_for() -> Result<()> {
+    require(!support::is_simulated(), "needs a GPU")?;
+    let rt = open_with(Options::new().devices(multigpu::DeviceOptions::new().priority(2)), "0")?;
+    let priority = rt.devices()[0].run((), |scope, ()| Ok(scope.stream()?.get_priority()?))?;
+    assert_eq!(priority.wait()?, -2);
     Ok(())
 }

@@ -156,12 +156,17 @@ fn empty_work_makes_no_driver_call() -> Result<()> {
 
 fn two_small_independent_kernels_overlap() -> Result<()> {
     support::require_plain_gpu()?;
+    // Any other test's free or load would hold up the second launch.
+    in_child("launches::two_small_independent_kernels_overlap", let_two_kernels_meet).map(drop)
+}
+
+fn let_two_kernels_meet() -> Result<()> {
     let rt = open()?;
     let (device, meet) = (&rt.devices()[0], rt.kernel("meet")?);
     let (arrived, seen) = (device.upload(&[0u32])?, device.zeros::<u32>(2)?);
     rt.synchronize()?;
     for at in 0..2 {
-        let arguments = (arrived.shared(), seen.overwrite().slice(at..=at), 20_000_000u32);
+        let arguments = (arrived.shared(), seen.overwrite().slice(at..=at), 5_000_000u32);
         // SAFETY: it uses one word of each.
         unsafe { device.launch(&meet, Grid::new(1, 1), arguments)? };
     }

@@ -10,10 +10,12 @@ mod closures;
 mod collectives;
 mod copies;
 mod corpus;
+mod endurance;
 mod examples;
 mod faults;
 #[cfg(feature = "nbody")]
 mod files;
+mod guest;
 mod halo;
 #[cfg(feature = "cuda")]
 mod interop;
@@ -32,6 +34,7 @@ mod scheduler;
 mod scheduler_blocks;
 mod scheduler_failures;
 mod sorting;
+mod timeline;
 
 fn main() -> std::process::ExitCode {
     let modules = [
@@ -41,10 +44,12 @@ fn main() -> std::process::ExitCode {
         collectives::tests(),
         copies::tests(),
         corpus::tests(),
+        endurance::tests(),
         examples::tests(),
         faults::tests(),
         #[cfg(feature = "nbody")]
         files::tests(),
+        guest::tests(),
         halo::tests(),
         #[cfg(feature = "cuda")]
         interop::tests(),
@@ -63,6 +68,7 @@ fn main() -> std::process::ExitCode {
         scheduler_blocks::tests(),
         scheduler_failures::tests(),
         sorting::tests(),
+        timeline::tests(),
     ];
     let tests = modules.into_iter().flatten().collect();
     libtest_mimic::run(&libtest_mimic::Arguments::from_args(), tests).exit_code()

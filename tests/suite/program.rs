@@ -15,6 +15,7 @@ use crate::support::{executable, require, spec_of};
 
 tests![
     devices_lists_each_route_with_its_reason,
+    the_doctor_tests_every_route,
     the_built_in_sphere_runs_and_is_drawn,
     no_steps_report_the_energy_and_the_layout,
     a_run_continues_exactly_from_its_output,
@@ -95,6 +96,15 @@ fn devices_lists_each_route_with_its_reason() -> Result<()> {
         assert!(text.lines().any(|row| row.starts_with("1-2") && row.ends_with(reason)), "{text}");
     }
     assert!(folder.fail("devices --devices sim:0", 1)?.contains("`sim:0`"));
+    Ok(())
+}
+
+fn the_doctor_tests_every_route() -> Result<()> {
+    let (report, _) = Folder::with_input("")?.run(&format!("doctor --devices {}", spec_of(3)))?;
+    assert_eq!(report["wrong"], Value::Array(Vec::new()));
+    assert_eq!(report["routes"][2]["between"], Value::from([1, 2]));
+    assert!(report["routes"][2]["gigabytes_per_second"][1].as_f64() > Some(0.0));
+    assert!(number(&report["overlap"], "speed_up") > 0.0);
     Ok(())
 }
 

@@ -3,7 +3,7 @@
 use std::ops::{Deref, Range};
 use std::path::PathBuf;
 use std::process::{Command, Output};
-use std::{env, fmt};
+use std::{env, fmt, fs};
 
 use anyhow::Result;
 use libtest_mimic::{Completion, Trial};
@@ -158,6 +158,42 @@ pub fn in_child(test: &str, body: impl FnOnce() -> Result<()>) -> Result<Output>
     let has_run = output.status.success() && !stdout.contains("test result");
     anyhow::ensure!(has_run, "the child ended with {}:\n{stdout}{stderr}", output.status);
     Ok(output)
+}
+
+/// A line of `/proc/self/status`.
+pub fn status(name: &str) -> Result<String> {
+    require(cfg!(target_os = "linux"), "reads /proc")?;
+    let status = fs::read_to_string("/proc/self/status")?;
+    let value = status.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'));
+    Ok(value.unwrap_or_default().trim().into())
+}
+
+pub fn resident_kib() -> Result<u64> {
+    Ok(status("VmRSS")?.trim_end_matches(" kB").parse()?)
+}
+
+/// The names of this process's threads.
+pub fn threads() -> Result<Vec<String>> {
+    require(cfg!(target_os = "linux"), "reads /proc")?;
+    let tasks = fs::read_dir("/proc/self/task")?.flatten();
+    Ok(tasks.filter_map(|task| fs::read_to_string(task.path().join("comm")).ok()).collect())
+}
+
+/// For a simulator whose runtimes have been dropped, in a process that had this many threads before.
+pub fn expect_nothing_left(simulator: &Simulator, threads_before: usize) -> Result<()> {
+    let report = simulator.report();
+    let bytes: u64 =
+        report.device_bytes.iter().chain([&report.pinned_bytes]).map(|it| it.live).sum();
+    anyhow::ensure!((report.live_handles, bytes) == (0, 0), "{report:?}");
+    anyhow::ensure!(report.violations.is_empty(), "{:?}", report.violations);
+    // The kernel lists a thread for a moment after it has been joined.
+    for _ in 0..1000 {
+        if threads()?.len() <= threads_before {
+            return Ok(());
+        }
+        std::thread::sleep(std::time::Duration::from_millis(1));
+    }
+    anyhow::bail!("threads are left: {:?}", threads()?)
 }
 
 /// Values that differ from place to place and from seed to seed.

@@ -10,6 +10,7 @@ use multigpu::topology::{DeviceInfo, DeviceKind, LinkKind, Route, Topology};
 use serde::Serialize;
 
 use crate::common::{Common, write_trace};
+use crate::table::write_table;
 
 #[derive(Serialize)]
 struct Report<'a> {
@@ -66,9 +67,6 @@ impl fmt::Display for Report<'_> {
             ]
         });
         write_table(f, ["device", "name", "is", "SMs", "memory", "compute", "UUID"], devices)?;
-        if self.routes.is_empty() {
-            return Ok(());
-        }
         let pairs = self.routes.iter().map(|Pair { between: [a, b], link, route, reason }| {
             [format!("{a}-{b}"), link.to_string(), route.to_string(), reason.clone()]
         });
@@ -83,22 +81,4 @@ fn part_of_card(device: &DeviceInfo) -> String {
         DeviceKind::Context => format!("a context on GPU {}", device.card),
         DeviceKind::Simulated => "simulated".into(),
     }
-}
-
-fn write_table<const N: usize>(
-    f: &mut fmt::Formatter<'_>,
-    header: [&str; N],
-    rows: impl Iterator<Item = [String; N]>,
-) -> fmt::Result {
-    let rows: Vec<_> = std::iter::once(header.map(String::from)).chain(rows).collect();
-    let width =
-        |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
-    let widths: [usize; N] = std::array::from_fn(width);
-    writeln!(f)?;
-    for row in &rows {
-        let cells: Vec<_> =
-            row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}")).collect();
-        writeln!(f, "{}", cells.join("  ").trim_end())?;
-    }
-    Ok(())
 }

@@ -2,7 +2,9 @@
 
 mod common;
 mod devices;
+mod doctor;
 mod nbody;
+mod table;
 
 use std::process::ExitCode;
 
@@ -24,6 +26,8 @@ struct Arguments {
 enum Command {
     /// List the devices, and each pair's route with its reason
     Devices,
+    /// Test and time every route, show whether devices overlap, and say what to fix
+    Doctor,
     /// Simulate gravity between all pairs of bodies
     Nbody(Box<nbody::Arguments>),
 }
@@ -34,6 +38,7 @@ fn main() -> ExitCode {
     unsafe { common.widen_queues_for_slices() };
     let outcome = match command {
         Command::Devices => devices::run(&common),
+        Command::Doctor => doctor::run(&common),
         Command::Nbody(arguments) => nbody::run(&common, &arguments),
     };
     outcome.unwrap_or_else(|error| {

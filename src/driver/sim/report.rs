@@ -45,6 +45,11 @@ impl Report {
         self.calls.get(&call).copied().unwrap_or(0)
     }
 
+    /// Each kind of call that was made, with its count.
+    pub fn all_calls(&self) -> Vec<(Call, u64)> {
+        self.calls.iter().map(|(&call, &count)| (call, count)).collect()
+    }
+
     /// How many driver calls were made in all.
     pub fn total_calls(&self) -> u64 {
         self.calls.values().sum()
