@@ -137,6 +137,13 @@ pub enum Error {
         error: Arc<std::io::Error>,
     },
 
+    /// MPI gave an error, or a message between ranks failed.
+    #[error("MPI: {reason}")]
+    Mpi {
+        /// The call and MPI's words, or what went wrong with the message.
+        reason: String,
+    },
+
     /// A time limit passed. The work goes on.
     #[error("the time limit passed before the result came")]
     Timeout,

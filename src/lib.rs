@@ -4,9 +4,13 @@
 extern crate self as multigpu;
 
 pub mod algorithm;
+#[cfg(feature = "capi")]
+mod capi;
 pub mod collective;
 mod driver;
 mod error;
+#[cfg(feature = "mpi")]
+pub mod mpi;
 mod names;
 #[cfg(feature = "nbody")]
 pub mod nbody;

@@ -97,7 +97,7 @@ fn tracing() -> Result<()> {
 
 fn draw_ring(folder: &Path) -> Result<()> {
     let rt = Options::new().trace(true).staged(true).open("0/4")?;
-    let mut system = System::new(&rt, &plummer(65_536, 1), SETTINGS)?;
+    let mut system = System::new(&rt, &plummer(262_144, 1), SETTINGS)?;
     (0..8).try_for_each(|_| system.step()).and_then(|()| system.wait())?;
     let trace = rt.trace();
     let drifts =
@@ -105,6 +105,6 @@ fn draw_ring(folder: &Path) -> Result<()> {
     let mut starts: Vec<_> = drifts.map(|span| span.start).collect();
     starts.sort();
     let steps = trace.during(starts[5]..starts[7]);
-    print!("two steps of 65,536 bodies on `0/4`, staged: {}", steps.summary());
+    print!("two steps of 262,144 bodies on `0/4`, staged: {}", steps.summary());
     Ok(steps.write_svg(File::create(folder.join("ring.svg"))?)?)
 }

@@ -138,7 +138,7 @@ pub(super) fn bytes<T: Element>(view: &View<'_, T>) -> usize {
 }
 
 /// The ranges that parts of these lengths take up when they lie end to end.
-pub(super) fn end_to_end(
+pub(crate) fn end_to_end(
     lengths: impl IntoIterator<Item = usize>,
 ) -> impl Iterator<Item = Range<usize>> {
     lengths.into_iter().scan(0, |end, len| {

@@ -21,6 +21,7 @@ mod frame;
 mod kernels;
 mod plummer;
 mod settings;
+mod share;
 mod system;
 
 pub use body::Body;

@@ -2,19 +2,21 @@
 
 use super::frame::Frame;
 use super::kernels::{GROUP, Kernels, Points, Sums, Tiling};
-use super::{Body, Error, MAX_BODIES, Settings, body};
-use crate::algorithm::{AllPairs, Pairing};
-use crate::{Grid, Runtime, Shard, Sharded, Split};
+use super::share::Share;
+use super::{Body, Error, Settings, body};
+use crate::algorithm::{AllPairs, Alone, Pairing, Peers};
+use crate::{Element, Grid, Runtime, Shard, Sharded};
 
 /// Bodies that move under each other's gravity, by kick-drift-kick leapfrog.
 ///
 /// Every result has the same bits on any number of devices of one kind, and by any route.
 #[derive(Debug)]
-pub struct System {
+pub struct System<P = Alone> {
+    peers: P,
     settings: Settings,
     frame: Frame,
     kernels: Kernels,
-    ring: AllPairs<Points, Sums>,
+    ring: AllPairs<Points, Sums, P>,
     bodies: Sharded<Body>,
     accelerations: Sharded<[f64; 3]>,
     points: Sharded<Points>,
@@ -26,37 +28,27 @@ pub struct System {
 }
 
 impl System {
-    /// Refuses a count of bodies that the devices cannot hold, before anything is allocated.
-    pub fn check_fits(runtime: &Runtime, bodies: usize) -> Result<(), Error> {
-        if !(1..=MAX_BODIES).contains(&bodies) {
-            return Err(Error::Count(bodies));
-        }
-        let devices = &runtime.topology().devices;
-        let granule = Tiling::new(bodies).granule();
-        let shards = split(runtime).in_rows(granule).lengths(bodies, devices.len())?;
-        let (point, sums) = (size_of::<Points>() / GROUP, size_of::<Sums>() / GROUP);
-        let resident = size_of::<Body>() + size_of::<[f64; 3]>() + point + sums;
-        // The ring holds up to three half shards of points, and five of sums.
-        let half = shards.iter().filter(|&&len| len < bodies).max().map_or(0, |len| len / 2);
-        let visiting = half as u64 * (3 * point + 5 * sums) as u64;
-        for (device, info) in devices.iter().enumerate() {
-            let on_card = devices.iter().zip(&shards).filter(|(other, _)| other.card == info.card);
-            let needed = on_card.map(|(_, &len)| len as u64 * resident as u64 + visiting).sum();
-            if needed > info.memory_bytes {
-                return Err(Error::TooLarge {
-                    bodies,
-                    device,
-                    needed,
-                    available: info.memory_bytes,
-                });
-            }
-        }
-        Ok(())
-    }
-
     /// Shares the bodies out over all devices, and computes the forces on them.
     pub fn new(runtime: &Runtime, bodies: &[Body], settings: Settings) -> Result<System, Error> {
-        System::check_fits(runtime, bodies.len())?;
+        System::among(Alone, runtime, bodies, settings)
+    }
+}
+
+impl<P: Peers + Clone> System<P> {
+    /// Refuses a count of bodies that the devices cannot hold, before anything is allocated.
+    pub fn check_fits(peers: &P, runtime: &Runtime, bodies: usize) -> Result<(), Error> {
+        Share::agree(peers, runtime, bodies).map(drop)
+    }
+
+    /// As [`System::new`], over the devices of all peers. Each gives all the bodies, makes the same
+    /// calls, and gets the same results.
+    pub fn among(
+        peers: P,
+        runtime: &Runtime,
+        bodies: &[Body],
+        settings: Settings,
+    ) -> Result<Self, Error> {
+        let share = Share::agree(&peers, runtime, bodies.len())?;
         settings.check()?;
         body::check_numbers(bodies)?;
         if settings.softening == 0.0 {
@@ -65,10 +57,7 @@ impl System {
 
         let frame = Frame::of(bodies, &settings);
         let tiling = Tiling::new(bodies.len());
-        let by_body = split(runtime).in_rows(tiling.granule());
-        let by_group = split(runtime).in_rows(tiling.granule() / GROUP);
-        let groups = bodies.len().div_ceil(GROUP);
-        let points = runtime.sharded_zeros(&by_group, groups)?.named("points");
+        let points = share.zeros(runtime, GROUP)?.named("points");
         let mut system = System {
             kernels: Kernels::load(
                 runtime,
@@ -76,16 +65,24 @@ impl System {
                 settings.precision,
                 frame.scaled_length(settings.softening),
             )?,
-            ring: AllPairs::new(runtime, &points, Pairing::EachPairOnce, tiling.cuts())?,
-            bodies: runtime.scatter_by(&by_body, bodies)?.named("bodies"),
-            accelerations: runtime.sharded_zeros(&by_body, bodies.len())?.named("accelerations"),
-            energies: runtime.sharded_zeros(&by_group, groups)?.named("energies"),
-            failures: runtime.sharded_zeros(&Split::even(), runtime.devices().len())?,
+            ring: AllPairs::among(
+                peers.clone(),
+                runtime,
+                &points,
+                Pairing::EachPairOnce,
+                tiling.cuts(),
+            )?,
+            bodies: share.zeros(runtime, 1)?.named("bodies"),
+            accelerations: share.zeros(runtime, 1)?.named("accelerations"),
+            energies: share.zeros(runtime, GROUP)?.named("energies"),
+            failures: runtime.sharded_zeros(&crate::Split::even(), runtime.devices().len())?,
+            peers,
             points,
             frame,
             settings,
             steps: 0,
         };
+        system.bodies.overwrite().upload(&bodies[share.bodies])?;
         system.advance(0.0)?;
         system.wait()?;
         Ok(system)
@@ -99,7 +96,7 @@ impl System {
 
     /// Waits for the steps that have been queued.
     pub fn wait(&self) -> Result<(), Error> {
-        let marks = self.failures.gather().wait()?;
+        let marks = self.gather(&self.failures)?;
         let first = marks.into_iter().filter_map(|mark| mark.checked_sub(1)).min();
         first.map_or(Ok(()), |step| Err(Error::NotFinite { step }))
     }
@@ -107,13 +104,13 @@ impl System {
     /// The bodies after all steps, in the order in which they were given.
     pub fn bodies(&self) -> Result<Vec<Body>, Error> {
         self.wait()?;
-        Ok(self.bodies.gather().wait()?)
+        self.gather(&self.bodies)
     }
 
     /// Their accelerations.
     pub fn accelerations(&self) -> Result<Vec<[f64; 3]>, Error> {
         self.wait()?;
-        Ok(self.accelerations.gather().wait()?)
+        self.gather(&self.accelerations)
     }
 
     /// Their kinetic and softened potential energy. It costs about as much as a step in `f64`.
@@ -134,8 +131,20 @@ impl System {
             })?;
         }
         self.wait()?;
-        let energy = pairwise_sum(&self.energies.gather().wait()?);
+        let energy = pairwise_sum(&self.gather(&self.energies)?);
         if energy.is_finite() { Ok(energy) } else { Err(Error::Energy) }
+    }
+
+    /// The elements of all peers.
+    fn gather<T: Element>(&self, array: &Sharded<T>) -> Result<Vec<T>, Error> {
+        let parts = self.peers.exchange(&array.gather().wait()?)?;
+        Ok(parts
+            .into_iter()
+            .reduce(|mut all, part| {
+                all.extend(part);
+                all
+            })
+            .unwrap_or_default())
     }
 
     /// Kicks, drifts, computes the forces and kicks again. With no `dt`, only the forces remain.
@@ -173,12 +182,6 @@ impl System {
             })
         }
     }
-}
-
-/// A device's share of the pairs is about its share of the bodies.
-fn split(runtime: &Runtime) -> Split {
-    let devices = runtime.devices().iter();
-    Split::by_weight(devices.map(|it| it.weight() * it.info().multiprocessors as f64))
 }
 
 fn groups(shard: &Shard<'_, Body>) -> std::ops::Range<usize> {

@@ -115,6 +115,16 @@ impl<E: Executor> Planner<E> {
         Ok(())
     }
 
+    /// Plans work on the host that overwrites a piece of a host buffer, among a device's uploads.
+    #[cfg(feature = "mpi")]
+    pub fn fill_on_host(&mut self, device: usize, piece: &Piece, work: Work<E::Task>) {
+        let claim =
+            Claim { block: piece.buffer, range: piece.range.clone(), mode: Mode::Overwrite };
+        let lane = super::Lane::new(device, super::Role::Fill);
+        self.sequence.emit(Target::Lane(lane), &[claim], work, None);
+        self.mark_written(piece, piece.buffer);
+    }
+
     /// Lets `observer` go when the pieces are written, and tells it if they are poisoned.
     pub fn inspect(&mut self, pieces: &[Piece], observer: &Arc<dyn Observer>) {
         for piece in pieces {

@@ -18,6 +18,19 @@ enum Kind<'a> {
     View(RawView<'a>),
 }
 
+impl<'a> Argument<'a> {
+    /// A value whose type is known only at run time.
+    pub fn from_bytes(bytes: &'a [u8]) -> Self {
+        Argument(Kind::Value(bytes))
+    }
+}
+
+impl<'a, T: Element> From<View<'a, T>> for Argument<'a> {
+    fn from(view: View<'a, T>) -> Self {
+        Argument(Kind::View(view.raw))
+    }
+}
+
 /// A number or a plain struct, which is passed by value, or a [`View`], which becomes a pointer.
 pub trait AsArgument {
     /// Hides the type.
@@ -26,13 +39,13 @@ pub trait AsArgument {
 
 impl<T: bytemuck::NoUninit> AsArgument for T {
     fn as_argument(&self) -> Argument<'_> {
-        Argument(Kind::Value(bytemuck::bytes_of(self)))
+        Argument::from_bytes(bytemuck::bytes_of(self))
     }
 }
 
 impl<T: Element> AsArgument for View<'_, T> {
     fn as_argument(&self) -> Argument<'_> {
-        Argument(Kind::View(self.raw))
+        Argument::from(*self)
     }
 }
 

@@ -100,7 +100,7 @@ impl<T> DeviceSlice<T> {
     }
 }
 
-/// What a closure declares: a [`View`], a [`&Local`](super::Local), or a tuple of those.
+/// What a closure declares: a [`View`], a [`&Local`](super::Local), or a tuple or `Vec` of those.
 pub trait Views {
     /// What the closure is given in its place.
     type Resolved: 'static;
@@ -123,7 +123,7 @@ pub struct Resolving<'a> {
     pub(super) locals: Option<&'a Locals>,
 }
 
-pub(super) type Resolver<R> = Box<dyn FnOnce(&mut Resolving<'_>) -> Result<R> + Send>;
+pub(crate) type Resolver<R> = Box<dyn FnOnce(&mut Resolving<'_>) -> Result<R> + Send>;
 
 impl<T: Element> Views for View<'_, T> {
     type Resolved = DeviceSlice<T>;
@@ -135,6 +135,15 @@ impl<T: Element> Views for View<'_, T> {
             let address = access.map_or(0, |access| access.place.address);
             Ok(DeviceSlice { address, len, element: PhantomData })
         }))
+    }
+}
+
+impl<V: Views> Views for Vec<V> {
+    type Resolved = Vec<V::Resolved>;
+
+    fn declare(&self, declared: &mut Declared<'_>) -> Result<Resolver<Self::Resolved>> {
+        let all = self.iter().map(|views| views.declare(declared)).collect::<Result<Vec<_>>>()?;
+        Ok(Box::new(move |from| all.into_iter().map(|resolve| resolve(from)).collect()))
     }
 }
 

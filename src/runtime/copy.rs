@@ -182,21 +182,26 @@ impl<T: Element> View<'_, T> {
         engine.submit(self.raw.devices(), |planner| planner.upload(address, &pieces, observer))
     }
 
-    fn download_to(self, address: u64, len: usize, observer: &Arc<dyn Observer>) -> Result<()> {
+    pub(super) fn download_to(
+        self,
+        address: u64,
+        len: usize,
+        observer: &Arc<dyn Observer>,
+    ) -> Result<()> {
         let engine = self.raw.engine();
         let pieces = self.as_source()?.raw.lower(engine)?.pieces;
         same_length(self.len(), len)?;
         engine.submit(self.raw.devices(), |planner| planner.download(&pieces, address, observer))
     }
 
-    pub(super) fn as_source(mut self) -> Result<Self> {
+    pub(crate) fn as_source(mut self) -> Result<Self> {
         match std::mem::replace(&mut self.raw.mode, Mode::Read) {
             Mode::Read | Mode::Write => Ok(self),
             _ => Err(Error::invalid("the source of a copy must be a `read` or `write` view")),
         }
     }
 
-    fn as_target(self) -> Result<Self> {
+    pub(crate) fn as_target(self) -> Result<Self> {
         let reason = "the target of a copy must be a `write` or `overwrite` view";
         self.mode().is_exclusive().then_some(self).ok_or_else(|| Error::invalid(reason))
     }

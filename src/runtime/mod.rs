@@ -1,6 +1,8 @@
 //! The public handles. Calls are checked here, once, and then given to the planner.
 
 mod arguments;
+#[cfg(feature = "mpi")]
+mod arrival;
 mod attempt;
 mod buffer;
 mod closure;
@@ -28,7 +30,9 @@ use std::sync::Arc;
 
 pub use arguments::{Argument, Arguments, AsArgument};
 pub use buffer::{Buffer, Element};
-use closure::Declared;
+pub(crate) use closure::Declared;
+#[cfg(feature = "capi")]
+pub(crate) use closure::Resolver;
 pub use closure::{DeviceSlice, Scope, Views};
 pub use copy::Rows;
 pub use device::{Device, Memory};
@@ -81,7 +85,7 @@ impl Runtime {
 
     /// Opens the devices that `MULTIGPU_DEVICES` names, or `auto` if it is not set.
     pub fn from_env() -> Result<Runtime> {
-        Runtime::open(std::env::var("MULTIGPU_DEVICES").as_deref().unwrap_or("auto"))
+        Options::new().open_from_env()
     }
 
     /// The devices, in the order of the spec. There is at least one.

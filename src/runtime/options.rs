@@ -111,6 +111,11 @@ impl Options {
         self.start(began, selection.driver, selection.fallback)
     }
 
+    /// As [`Runtime::from_env`].
+    pub fn open_from_env(self) -> Result<Runtime> {
+        self.open(std::env::var("MULTIGPU_DEVICES").as_deref().unwrap_or("auto"))
+    }
+
     /// Opens the devices of a simulator.
     pub fn simulate(self, simulator: &Simulator) -> Result<Runtime> {
         self.start(Instant::now(), simulator.driver(), None)

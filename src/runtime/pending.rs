@@ -3,7 +3,7 @@
 use std::fmt;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, Wake, Waker};
 use std::time::Duration;
 
 use oneshot::{RecvTimeoutError, TryRecvError};
@@ -43,6 +43,15 @@ impl<T> Pending<T> {
             Err(TryRecvError::Empty) => self.1.check().err().map(Err),
             Err(TryRecvError::Disconnected) => Some(Err(taken())),
         }
+    }
+
+    /// Has `callback` called with the result: at once if it is there, and otherwise on a worker's
+    /// thread, where it must neither block nor submit work.
+    pub fn then(self, callback: impl FnOnce(Result<T>) + Send + 'static)
+    where
+        T: Send + 'static,
+    {
+        Arc::new(Continuation(Mutex::new(Some((self.into_future(), callback))))).wake();
     }
 
     /// The runtime's own wait, which a recording does not forbid.
@@ -92,6 +101,20 @@ impl<T> Future for PendingFuture<T> {
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<T>> {
         Pin::new(&mut self.0).poll(context).map(|result| result.unwrap_or_else(|_| Err(taken())))
+    }
+}
+
+/// A task that awaits one result, and is run by whoever wakes it.
+struct Continuation<T, F>(Mutex<Option<(PendingFuture<T>, F)>>);
+
+impl<T: Send + 'static, F: FnOnce(Result<T>) + Send + 'static> Wake for Continuation<T, F> {
+    fn wake(self: Arc<Self>) {
+        let (waker, mut state) = (Waker::from(self.clone()), self.0.lock());
+        let Some((mut future, callback)) = state.take() else { return };
+        match Pin::new(&mut future).poll(&mut Context::from_waker(&waker)) {
+            Poll::Ready(result) => callback(result),
+            Poll::Pending => *state = Some((future, callback)),
+        }
     }
 }
 

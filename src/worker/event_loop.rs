@@ -6,7 +6,6 @@ use std::time::{Duration, Instant};
 
 use crossbeam::channel::Receiver;
 use crossbeam::sync::Parker;
-use crossbeam::utils::Backoff;
 
 use super::lane::LaneQueue;
 use super::station::Request;
@@ -17,9 +16,11 @@ use crate::plan::Lane;
 
 /// How long a thread spins before it sleeps. Waking takes about as long.
 const SPIN: Duration = Duration::from_micros(60);
+/// For this part of it, about a launch and its wait, it does not offer its core to other threads.
+const KEEP_CORE: Duration = Duration::from_micros(15);
 /// A nap is this fraction of the wait so far, so that is the most that polling adds to a wait.
 const NAP_DIVISOR: u32 = 32;
-const LONGEST_NAP: Duration = Duration::from_millis(4);
+const LONGEST_NAP: Duration = Duration::from_millis(16);
 
 thread_local! {
     static IS_WORKER: Cell<bool> = const { Cell::new(false) };
@@ -51,12 +52,13 @@ pub(crate) fn dispose(value: impl Send + 'static) {
 
 /// Spins until `ready`, or for as long as sleeping would cost.
 pub(crate) fn spin_until(mut ready: impl FnMut() -> bool) -> bool {
-    let (start, backoff) = (Instant::now(), Backoff::new());
+    let start = Instant::now();
     while !ready() {
-        if start.elapsed() > SPIN {
-            return false;
+        match start.elapsed() {
+            spun if spun < KEEP_CORE => std::hint::spin_loop(),
+            spun if spun < SPIN => std::thread::yield_now(),
+            _ => return false,
         }
-        backoff.snooze();
     }
     true
 }

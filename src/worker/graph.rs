@@ -82,7 +82,8 @@ type Branch = (usize, Stream);
 struct Capture<'a> {
     crew: &'a Arc<Crew>,
     origin: Branch,
-    /// By the index of the lane that each stands for.
+    streams: Vec<Branch>,
+    /// Those that have joined the capture, by the index of the lane that each stands for.
     branches: FxHashMap<usize, Branch>,
     events: Vec<(usize, Event)>,
 }
@@ -91,7 +92,8 @@ impl<'a> Capture<'a> {
     fn begin(crew: &'a Arc<Crew>, device: usize) -> Result<Self> {
         let stream = crew.call(device, |worker| worker.context.create_stream()).wait()?;
         let (branches, events) = Default::default();
-        let capture = Capture { crew, origin: (device, stream), branches, events };
+        let origin = (device, stream);
+        let capture = Capture { crew, origin, streams: vec![origin], branches, events };
         capture.on(capture.origin, |worker, stream| worker.context.begin_capture(stream))?;
         Ok(capture)
     }
@@ -103,12 +105,14 @@ impl<'a> Capture<'a> {
         let mut ends = FxHashMap::default();
         for mut operation in operations {
             let (lane, number) = (operation.fence.lane(), operation.fence.number());
-            let mut events: Vec<Event> =
+            let events: Vec<Event> =
                 operation.waits.iter().map(|fence| ends[&fence.number()]).collect();
             if !self.branches.contains_key(&lane.index()) {
                 let made = self.crew.call(lane.device(), |worker| worker.context.create_stream());
-                self.branches.insert(lane.index(), (lane.device(), made.wait()?));
-                events.insert(0, start);
+                let branch = (lane.device(), made.wait()?);
+                self.streams.push(branch);
+                self.on(branch, move |worker, stream| worker.context.wait(stream, start))?;
+                self.branches.insert(lane.index(), branch);
             }
             let branch = self.branches[&lane.index()];
             self.on(branch, move |worker, stream| {
@@ -158,7 +162,7 @@ impl Drop for Capture<'_> {
         for &(device, event) in &self.events {
             self.crew.call(device, move |worker| worker.context.destroy_event(event));
         }
-        for &(device, stream) in self.branches.values().chain([&self.origin]) {
+        for &(device, stream) in &self.streams {
             self.crew.call(device, move |worker| worker.context.destroy_stream(stream));
         }
     }

@@ -2,8 +2,7 @@
 //! a host link.
 
 use std::ptr;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 
@@ -43,12 +42,19 @@ enum Job {
     Copy(Transfer),
 }
 
-/// Runs an operation whose waits are done, or returns a flag that is set when it has run.
+/// Set when another thread has carried out an operation.
+pub(super) type Outcome = Arc<OnceLock<Result<()>>>;
+
+/// Runs an operation whose waits are done, or hands it to another thread.
 pub(super) fn start(
     crew: &Arc<Crew>,
     worker: usize,
-    operation: &Operation,
-) -> Result<Option<Arc<AtomicBool>>> {
+    operation: &mut Operation,
+) -> Result<Option<Outcome>> {
+    #[cfg(feature = "mpi")]
+    if let Work::Task(super::Task::Arrival(arrival)) = &mut operation.work {
+        return Ok(Some(arrival.start(crew, worker, operation.accesses[0])));
+    }
     let (job, bytes) = match (&operation.work, operation.accesses.first()) {
         (Work::Copy(transfer), _) => (Job::Copy(*transfer), transfer.bytes()),
         (Work::Zero, Some(access)) => {
@@ -63,14 +69,14 @@ pub(super) fn start(
         run();
         return Ok(None);
     }
-    let flag = Arc::new(AtomicBool::new(false));
-    let (shared_flag, shared_crew) = (flag.clone(), crew.clone());
+    let outcome = Outcome::default();
+    let (shared_outcome, shared_crew) = (outcome.clone(), crew.clone());
     crew.host_pool.spawn(move || {
         run();
-        shared_flag.store(true, Ordering::Release);
+        _ = shared_outcome.set(Ok(()));
         shared_crew.stations[worker].wake();
     })?;
-    Ok(Some(flag))
+    Ok(Some(outcome))
 }
 
 impl Job {

@@ -26,8 +26,8 @@ enum State {
     Enqueued {
         start: Option<Event>,
     },
-    /// On a thread of the host pool, which sets the flag.
-    Delegated(Arc<AtomicBool>),
+    /// On another thread.
+    Delegated(host::Outcome),
     Over,
 }
 
@@ -197,8 +197,12 @@ impl LaneQueue {
             Work::Nothing | Work::Report(_) if operation.accesses.is_empty() => Ok(State::Over),
             Work::Task(Task::Loan(_)) => Err(self.lend(tools).err()?),
             _ if self.lane.is_stream() => self.enqueue(tools),
-            _ => host::start(&tools.crew, self.lane.device(), operation)
-                .map(|flag| flag.map_or(State::Over, State::Delegated)),
+            _ => host::start(
+                &tools.crew,
+                self.lane.device(),
+                &mut self.entries[self.started].operation,
+            )
+            .map(|outcome| outcome.map_or(State::Over, State::Delegated)),
         })
     }
 
@@ -245,7 +249,7 @@ impl LaneQueue {
         let has_run = match state {
             State::Waiting => false,
             State::Enqueued { .. } => operation.fence.number() <= self.stream.completed,
-            State::Delegated(flag) => flag.load(Ordering::Acquire),
+            State::Delegated(outcome) => outcome.get().is_some(),
             State::Over => true,
         };
         if !has_run || !self.waits_are_done(crew, operation) {
@@ -258,11 +262,14 @@ impl LaneQueue {
     }
 
     fn retire_front(&mut self, tools: &mut Tools) {
-        let Entry { operation, state, failure } = self.entries.pop_front().expect("it was seen");
+        let Entry { operation, state, mut failure } =
+            self.entries.pop_front().expect("it was seen");
         self.started -= 1;
         self.is_held &= self.started > 0;
-        if let State::Enqueued { start } = state {
-            self.stream.retire(tools, &operation, start);
+        match state {
+            State::Enqueued { start } => self.stream.retire(tools, &operation, start),
+            State::Delegated(outcome) => failure = outcome.get().cloned().and_then(Result::err),
+            State::Waiting | State::Over => {}
         }
 
         let (crew, number) = (&*tools.crew, operation.fence.number());

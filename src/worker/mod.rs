@@ -8,6 +8,8 @@
 //! An operation that fails or meets poison is never announced as issued, only as done, and its lane
 //! starts nothing else until then. So its poison is on record before any dependant starts.
 
+#[cfg(feature = "mpi")]
+mod arrival;
 mod crew;
 mod event_loop;
 mod graph;
@@ -24,6 +26,8 @@ mod task;
 mod timing;
 mod traffic;
 
+#[cfg(feature = "mpi")]
+pub(crate) use arrival::{Arrival, Vacancy};
 pub(crate) use crew::{Crew, Dispatcher, Settings, Threads};
 pub(crate) use event_loop::{as_worker, dispose, is_worker_thread, spin_until};
 pub(crate) use graph::Graph;

@@ -76,6 +76,9 @@ pub(crate) enum Task {
     },
     Graph(Arc<Graph>),
     Loan(Loan),
+    /// The only task of a host lane.
+    #[cfg(feature = "mpi")]
+    Arrival(super::Arrival),
 }
 
 impl Task {
@@ -93,6 +96,8 @@ impl Task {
             Task::Closure { label, .. } => label,
             Task::Graph(_) => "replay",
             Task::Loan(_) => "loan",
+            #[cfg(feature = "mpi")]
+            Task::Arrival(_) => "arrival",
         }
     }
 
@@ -101,7 +106,7 @@ impl Task {
         match self {
             Task::Launch(launch) => Some(launch.routine.module.clone()),
             Task::Closure { owner, .. } => owner.clone(),
-            Task::Graph(_) | Task::Loan(_) => None,
+            _ => None,
         }
     }
 }
@@ -135,6 +140,8 @@ pub(crate) fn enqueue(
         // SAFETY: as for each operation that was captured. This one has the accesses of them all.
         Work::Task(Task::Graph(graph)) => unsafe { context.launch_graph(stream, graph.handle) },
         Work::Task(Task::Loan(loan)) => loan.take_back(workspace, stream),
+        #[cfg(feature = "mpi")]
+        Work::Task(Task::Arrival(_)) => unreachable!("it is planned for a host lane"),
     }
 }
 

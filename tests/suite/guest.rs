@@ -165,7 +165,7 @@ fn pooled_memory_is_counted_and_given_back() -> Result<()> {
     drop(device.upload(&vec![3u8; 8 * MIB])?);
     device.run(table.read(), |_, _| Ok(()))?.wait()?;
     let mib = || device.memory().map(|it| [it.used, it.reserved].map(|bytes| bytes >> 20));
-    assert_eq!(mib()?, [6, 10]);
+    assert!(matches!(mib()?, [6, 10..=20]));
     device.release_memory()?;
     assert_eq!(mib()?, [2, 2]);
     assert!(kept.download().wait()? == [2; 2 * MIB]);

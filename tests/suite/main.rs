@@ -17,6 +17,8 @@ mod faults;
 mod files;
 mod guest;
 mod halo;
+#[cfg(feature = "capi")]
+mod header;
 #[cfg(feature = "cuda")]
 mod interop;
 mod launches;
@@ -27,6 +29,8 @@ mod modules;
 mod nbody;
 #[cfg(feature = "cli")]
 mod program;
+#[cfg(all(feature = "mpi", feature = "cli"))]
+mod ranks;
 mod records;
 mod replays;
 mod routes;
@@ -51,6 +55,8 @@ fn main() -> std::process::ExitCode {
         files::tests(),
         guest::tests(),
         halo::tests(),
+        #[cfg(feature = "capi")]
+        header::tests(),
         #[cfg(feature = "cuda")]
         interop::tests(),
         launches::tests(),
@@ -61,6 +67,8 @@ fn main() -> std::process::ExitCode {
         nbody::tests(),
         #[cfg(feature = "cli")]
         program::tests(),
+        #[cfg(all(feature = "mpi", feature = "cli"))]
+        ranks::tests(),
         records::tests(),
         replays::tests(),
         routes::tests(),

@@ -351,8 +351,11 @@ fn bad_systems_are_refused() -> Result<()> {
     assert!(refusal(&twins, plain).starts_with("bodies 1 and 3 are at the same place"));
     assert_right(&rt, &twins, Settings { softening: 0.1, ..plain })?;
 
-    System::check_fits(&rt, 200_000)?;
-    assert!(message(System::check_fits(&rt, 300_000)).contains("which has 64 MiB"));
+    System::check_fits(&multigpu::algorithm::Alone, &rt, 200_000)?;
+    assert!(
+        message(System::check_fits(&multigpu::algorithm::Alone, &rt, 300_000))
+            .contains("which has 64 MiB")
+    );
     Ok(())
 }
 

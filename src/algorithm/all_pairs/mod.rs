@@ -1,14 +1,17 @@
 //! Every item of a sharded array meets every other, as blocks pass round a ring of devices.
 
+mod layout;
 mod meeting;
 pub(crate) mod schedule;
 
 use std::ops::Range;
 
+use super::{Alone, Peers};
 use crate::{Buffer, Device, Element, Error, Result, Runtime, Sharded, View};
+use layout::Layout;
 pub use meeting::{Block, Cuts, Meeting};
 pub use schedule::Pairing;
-use schedule::{Participant, Place, SUM_SLOTS, Step, VISITOR_SLOTS, schedule};
+use schedule::{Place, SUM_SLOTS, Step, VISITOR_SLOTS, schedule};
 
 /// Calls `meet` until all pairs of `items` have met. `meet` launches a kernel and does not wait,
 /// so the next block travels while that kernel runs.
@@ -44,7 +47,9 @@ pub fn all_pairs<T: Element>(
 /// A schedule for arrays that are sharded in one way, with its memory: a sum of type `S` for each
 /// item, and room on each device for three half shards of visitors, however many devices there are.
 #[derive(Debug)]
-pub struct AllPairs<T, S = ()> {
+pub struct AllPairs<T, S = (), P = Alone> {
+    peers: P,
+    layout: Layout,
     pairing: Pairing,
     cuts: Cuts,
     steps: Vec<Step>,
@@ -62,10 +67,25 @@ impl<T: Element, S: Element> AllPairs<T, S> {
         pairing: Pairing,
         cuts: Cuts,
     ) -> Result<Self> {
+        AllPairs::among(Alone, runtime, items, pairing, cuts)
+    }
+}
+
+impl<T: Element, S: Element, P: Peers> AllPairs<T, S, P> {
+    /// As [`AllPairs::new`], for the array that the `items` of all peers make in the order of their
+    /// ranks. The ring goes through all devices of one rank, and then on to the next.
+    pub fn among(
+        peers: P,
+        runtime: &Runtime,
+        items: &Sharded<T>,
+        pairing: Pairing,
+        cuts: Cuts,
+    ) -> Result<Self> {
         if cuts.granule == 0 {
             return Err(Error::invalid("a granule must have at least one item"));
         }
-        let steps = schedule(&ring(runtime, items)?, pairing, cuts.granule);
+        let layout = Layout::agree(&peers, runtime, items)?;
+        let steps = schedule(&layout.ring, pairing, cuts.granule);
         let sums = items.iter().map(|shard| shard.device().zeros(shard.len()));
         let passes = steps.iter().filter_map(|step| match step {
             Step::Pass { to, .. } => Some(to),
@@ -77,8 +97,10 @@ impl<T: Element, S: Element> AllPairs<T, S> {
         });
         Ok(AllPairs {
             sums: Sharded::from_shards(sums.collect::<Result<_>>()?)?.named("sums"),
-            visitors: slots(items, VISITOR_SLOTS, passes, "visitors")?,
-            visiting_sums: slots(items, SUM_SLOTS, carries, "visitors' sums")?,
+            visitors: slots(items, &layout, VISITOR_SLOTS, passes, "visitors")?,
+            visiting_sums: slots(items, &layout, SUM_SLOTS, carries, "visitors' sums")?,
+            peers,
+            layout,
             pairing,
             cuts,
             steps,
@@ -100,10 +122,13 @@ impl<T: Element, S: Element> AllPairs<T, S> {
                 "the array is not sharded like the one that the ring was made for",
             ));
         }
-        let device =
-            |place: &Place| items.shards()[place.at].device().expect("a shard has a device");
-        let items_at = |place: &Place| locate(items, &self.visitors, place);
-        let sums_at = |place: &Place| locate(&self.sums, &self.visiting_sums, place);
+        let layout = &self.layout;
+        let shard = |place: &Place| layout.own_shard(place.at);
+        let device = |place: &Place| {
+            items.shards()[place.at - layout.first_shard].device().expect("a shard has a device")
+        };
+        let items_at = |place: &Place| locate(items, &self.visitors, layout, place);
+        let sums_at = |place: &Place| locate(&self.sums, &self.visiting_sums, layout, place);
         let block = |place: &Place| {
             let has_sums = place.slot.is_none() || self.pairing == Pairing::EachPairOnce;
             let sums = if has_sums { sums_at(place).write() } else { self.sums.write().slice(..0) };
@@ -112,45 +137,53 @@ impl<T: Element, S: Element> AllPairs<T, S> {
 
         self.sums.clear()?;
         self.steps.iter().try_for_each(|step| match step {
+            Step::Pass { from, to } => self.pass(from, to, items_at),
+            Step::Carry { from, to } => self.pass(from, to, sums_at),
+            Step::Meet { home: at, .. } | Step::Clear(at) | Step::Merge { into: at, .. }
+                if shard(at).is_none() =>
+            {
+                Ok(())
+            }
             Step::Meet { home, visitor } => {
                 let visitor = visitor.as_ref().map(|place| block(place).visiting(self.pairing));
                 let meeting = Meeting { device: device(home), home: block(home), visitor };
                 meeting.cut(self.pairing, self.cuts, &mut meet)
             }
-            Step::Pass { from, to } => {
-                device(to).copy(items_at(from).read(), items_at(to).overwrite())
-            }
             Step::Clear(place) => sums_at(place).buffer.clear(),
-            Step::Carry { from, to } => {
-                device(to).copy(sums_at(from).read(), sums_at(to).overwrite())
-            }
             Step::Merge { from, into } => {
                 merge(device(into), sums_at(from).read(), sums_at(into).write())
             }
         })
     }
 
+    /// Does this rank's part of a copy.
+    fn pass<'a, U: Element>(
+        &self,
+        from: &Place,
+        to: &Place,
+        locate: impl Fn(&Place) -> Part<'a, U>,
+    ) -> Result<()> {
+        let [source, target] = [from, to].map(|place| self.layout.ranks[place.at]);
+        match [source, target].map(|rank| rank == self.peers.rank()) {
+            [true, true] => {
+                let to = locate(to).overwrite();
+                to.nearest_device().copy(locate(from).read(), to)
+            }
+            [true, false] => self.peers.send(locate(from).read(), target),
+            [false, true] => self.peers.receive(locate(to).overwrite(), source),
+            [false, false] => Ok(()),
+        }
+    }
+
+    /// How many items the earlier ranks hold. The offsets of blocks include them.
+    pub fn offset(&self) -> usize {
+        self.layout.first_item
+    }
+
     /// The sums of the last run, sharded like the items.
     pub fn sums(&self) -> &Sharded<S> {
         &self.sums
     }
-}
-
-/// The shards, in the order of the best ring through their devices.
-fn ring<T: Element>(runtime: &Runtime, items: &Sharded<T>) -> Result<Vec<Participant>> {
-    if items.iter().any(|shard| !runtime.devices().contains(shard.device())) {
-        return Err(Error::invalid("the array belongs to another runtime"));
-    }
-    let mut shards: Vec<_> =
-        items.iter().enumerate().filter(|(_, shard)| !shard.is_empty()).collect();
-    let mut devices: Vec<_> = shards.iter().map(|(_, shard)| shard.device().index()).collect();
-    devices.sort_unstable();
-    devices.dedup();
-    let order = runtime.topology().ring(&devices);
-    shards.sort_by_key(|(_, shard)| {
-        order.iter().position(|&device| device == shard.device().index())
-    });
-    Ok(shards.iter().map(|(id, shard)| Participant { id: *id, items: shard.range() }).collect())
 }
 
 fn shape<T: Element>(array: &Sharded<T>) -> impl Iterator<Item = (Option<&Device>, usize)> {
@@ -160,12 +193,15 @@ fn shape<T: Element>(array: &Sharded<T>) -> impl Iterator<Item = (Option<&Device
 /// `count` slots beside each shard, each as long as the longest of `places` that lies in it.
 fn slots<'a, T: Element, U: Element>(
     items: &Sharded<T>,
+    layout: &Layout,
     count: usize,
     places: impl Iterator<Item = &'a Place> + Clone,
     label: &'static str,
 ) -> Result<Vec<Vec<Buffer<U>>>> {
     let slot = |at: usize, device: &Device, slot: usize| {
-        let here = places.clone().filter(|place| (place.at, place.slot) == (at, Some(slot)));
+        let here = places
+            .clone()
+            .filter(|place| (layout.own_shard(place.at), place.slot) == (Some(at), Some(slot)));
         Ok(device.zeros(here.map(|place| place.items.len()).max().unwrap_or(0))?.named(label))
     };
     let shards = items.iter().enumerate();
@@ -183,11 +219,13 @@ struct Part<'a, T> {
 fn locate<'a, T: Element>(
     array: &'a Sharded<T>,
     slots: &'a [Vec<Buffer<T>>],
+    layout: &Layout,
     place: &Place,
 ) -> Part<'a, T> {
+    let at = place.at - layout.first_shard;
     let (buffer, start) = match place.slot {
-        Some(slot) => (&slots[place.at][slot], 0),
-        None => (&array.shards()[place.at], place.items.start - array.offset(place.at)),
+        Some(slot) => (&slots[at][slot], 0),
+        None => (&array.shards()[at], place.items.start - layout.first_item - array.offset(at)),
     };
     Part { buffer, range: start..start + place.items.len() }
 }

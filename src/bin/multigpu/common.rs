@@ -21,7 +21,7 @@ pub struct Common {
         env = "MULTIGPU_DEVICES",
         default_value = "auto"
     )]
-    devices: String,
+    pub devices: String,
     /// How copies between devices travel
     #[arg(long, global = true, value_enum, default_value_t = RouteChoice::Auto)]
     route: RouteChoice,
@@ -55,10 +55,12 @@ impl Common {
         }
     }
 
+    pub fn options(&self) -> Options {
+        Options::new().staged(self.route == RouteChoice::Staged).trace(self.trace.is_some())
+    }
+
     pub fn open(&self) -> Result<Runtime> {
-        let options =
-            Options::new().staged(self.route == RouteChoice::Staged).trace(self.trace.is_some());
-        Ok(options.open(&self.devices)?)
+        Ok(self.options().open(&self.devices)?)
     }
 
     /// Where the trace goes. Ask before the work starts, to hear early that it cannot.

@@ -3,6 +3,7 @@
 mod common;
 mod devices;
 mod doctor;
+mod job;
 mod nbody;
 mod table;
 

@@ -8,6 +8,7 @@ use super::Arguments;
 use super::picture::Picture;
 use crate::common::{Common, notice};
 
+#[derive(Default)]
 pub struct Files {
     pub out: Option<Output>,
     pub picture: Option<Destination>,

@@ -20,6 +20,8 @@ pub struct Report<'a> {
     /// How the file was read, if there was one.
     pub columns: Option<String>,
     pub devices: &'a [DeviceInfo],
+    /// How many of those each rank has.
+    pub ranks: Vec<usize>,
     pub energy_start: f64,
     pub energy_end: f64,
     pub seconds: f64,

@@ -3,16 +3,25 @@
 use std::path::Path;
 
 use anyhow::{Result, anyhow};
-use multigpu::Runtime;
+use multigpu::algorithm::Peers;
 use multigpu::nbody::file::{self, ErrorKind, Table};
 use multigpu::nbody::{self, Settings, System, plummer};
 
 use super::Arguments;
 use crate::common::{counted, notice};
+use crate::job::{Job, Ranks, is_first};
 
 pub enum Start<'a> {
-    File { path: &'a Path, table: Table },
-    Sphere { bodies: usize, seed: u64 },
+    File {
+        path: &'a Path,
+        table: Table,
+    },
+    Sphere {
+        bodies: usize,
+        seed: u64,
+    },
+    /// The first rank reads the file.
+    Elsewhere,
 }
 
 impl<'a> Start<'a> {
@@ -21,6 +30,9 @@ impl<'a> Start<'a> {
         let Some(path) = &arguments.file else {
             return Ok(Self::Sphere { bodies: arguments.bodies, seed: arguments.seed });
         };
+        if !is_first() {
+            return Ok(Self::Elsewhere);
+        }
         let table =
             file::read(path, arguments.columns.as_ref()).map_err(|error| match error.kind {
                 ErrorKind::Layout => anyhow!(
@@ -35,24 +47,29 @@ impl<'a> Start<'a> {
         match self {
             Self::File { table, .. } => table.bodies.len(),
             Self::Sphere { bodies, .. } => *bodies,
+            Self::Elsewhere => 0,
         }
     }
 
     pub fn columns(&self) -> Option<String> {
         match self {
             Self::File { table, .. } => Some(table.layout.columns.to_string()),
-            Self::Sphere { .. } => None,
+            _ => None,
         }
     }
 
     /// Puts the bodies on the devices.
-    pub fn load(&self, runtime: &Runtime, settings: Settings) -> Result<System> {
-        let loaded = System::check_fits(runtime, self.count()).and_then(|()| match self {
-            Self::File { table, .. } => System::new(runtime, &table.bodies, settings),
+    pub fn load(&self, job: &Job, settings: Settings) -> Result<System<Ranks>> {
+        let (runtime, ranks) = (job.runtime(), job.ranks());
+        let bodies = match self {
+            Self::File { table, .. } => ranks.exchange(&table.bodies)?.swap_remove(0),
+            Self::Elsewhere => ranks.exchange(&[])?.swap_remove(0),
             Self::Sphere { bodies, seed } => {
-                System::new(runtime, &plummer(*bodies, *seed), settings)
+                System::check_fits(&ranks, runtime, *bodies)?;
+                plummer(*bodies, *seed)
             }
-        });
+        };
+        let loaded = System::among(ranks, runtime, &bodies, settings);
         loaded.map_err(|error| match (self, error) {
             (Self::File { path, table }, nbody::Error::Coincident { first, second }) => anyhow!(
                 "{}: the bodies on {} and {} are at the same place, where gravity has no finite \
@@ -62,7 +79,7 @@ impl<'a> Start<'a> {
                 table.place(second),
             ),
             (Self::File { path, .. }, error) => anyhow!("{}: {error}", path.display()),
-            (Self::Sphere { .. }, error) => error.into(),
+            (_, error) => error.into(),
         })
     }
 
@@ -70,6 +87,7 @@ impl<'a> Start<'a> {
     pub fn announce(&self) {
         let bodies = counted(self.count() as u64, "body", "bodies");
         match self {
+            Self::Elsewhere => {}
             Self::Sphere { seed, .. } => {
                 notice(format_args!("Made a Plummer sphere of {bodies} from seed {seed}"))
             }

@@ -4,9 +4,11 @@
 use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressStyle};
+use multigpu::algorithm::Peers;
 use multigpu::nbody::{Error, System};
 
 use super::interrupt::Interrupt;
+use crate::job::Ranks;
 
 const BATCH_TIME: Duration = Duration::from_millis(100);
 /// The first batches are too short to time well, so a batch grows by no more than this factor.
@@ -19,26 +21,39 @@ pub struct Stepper {
     pub time: Duration,
     /// Hidden unless standard error is a terminal, and cleared when dropped.
     pub progress: ProgressBar,
+    /// The status to exit with, if a signal to any rank has ended the run.
+    pub stopped: Option<u8>,
+    ranks: Ranks,
     batch: u64,
 }
 
 impl Stepper {
-    pub fn new(steps: u64) -> Self {
+    pub fn new(steps: u64, ranks: Ranks) -> Self {
         let style =
             ProgressStyle::with_template("{wide_bar} step {human_pos} of {human_len}, {eta} left");
         let progress = ProgressBar::new(steps).with_style(style.expect("the template is valid"));
-        Self { done: 0, time: Duration::ZERO, progress, batch: 1 }
+        Self { done: 0, time: Duration::ZERO, progress, stopped: None, ranks, batch: 1 }
     }
 
     /// Steps until `goal` steps are done in all, or a signal comes.
     pub fn advance(
         &mut self,
-        system: &mut System,
+        system: &mut System<Ranks>,
         goal: u64,
         interrupt: &Interrupt,
     ) -> Result<(), Error> {
-        while self.done < goal && interrupt.status().is_none() {
-            let steps = self.batch.min(goal - self.done);
+        while self.done < goal {
+            // All ranks must take the same steps.
+            let wishes = self
+                .ranks
+                .exchange(&[[self.batch, interrupt.status().unwrap_or(0).into()]])?
+                .concat();
+            self.stopped =
+                wishes.iter().map(|&[_, status]| status as u8).find(|&status| status != 0);
+            if self.stopped.is_some() {
+                break;
+            }
+            let steps = wishes[0][0].min(goal - self.done);
             let start = Instant::now();
             (0..steps).try_for_each(|_| system.step())?;
             system.wait()?;

@@ -1,0 +1,61 @@
+//! 256 MiB from a device of one rank to one of another, beside download, `MPI_Send` and upload.
+//!
+//!     mpirun -n 2 --bind-to none THIS_EXECUTABLE
+//!
+//! Both ranks use GPU 0, unless `MULTIGPU_DEVICES` says otherwise.
+
+#[path = "transfer/timing.rs"]
+#[allow(dead_code)]
+mod timing;
+
+use anyhow::{Context, Result, ensure};
+use mpi::traits::{Communicator, CommunicatorCollectives, Destination, Source};
+use multigpu::Options;
+use multigpu::algorithm::Peers;
+use multigpu::cust::memory::{CopyDestination, DeviceBuffer};
+use multigpu::mpi::Cluster;
+use timing::{gigabytes_per_second, median};
+
+const BYTES: usize = 256 << 20;
+
+fn main() -> Result<()> {
+    let (universe, _) =
+        mpi::initialize_with_threading(mpi::Threading::Multiple).context("no MPI")?;
+    let world = universe.world();
+    ensure!(world.size() == 2, "this needs two ranks");
+    let spec = std::env::var("MULTIGPU_DEVICES").unwrap_or_else(|_| "0".into());
+    let cluster = Cluster::within(&world, Options::new(), &spec)?;
+    let (is_sender, sent) = (cluster.rank() == 0, Vec::from_iter(0..BYTES as u64 / 8));
+    let mut host = if is_sender { sent.clone() } else { vec![0; sent.len()] };
+
+    let buffer = cluster.runtime().devices()[0].upload(&host)?;
+    let ours = median(7, || {
+        match is_sender {
+            true => cluster.send(buffer.read(), 1)?,
+            false => cluster
+                .receive(buffer.overwrite(), 0)
+                .and_then(|()| buffer.read().ready().wait())?,
+        }
+        Ok(cluster.exchange::<u8>(&[]).map(drop)?)
+    })?;
+    ensure!(buffer.download().wait()? == sent, "wrong data arrived");
+
+    let _context = multigpu::cust::quick_init()?;
+    let mut on_device = DeviceBuffer::from_slice(&host)?;
+    let plain = median(7, || {
+        if is_sender {
+            on_device.copy_to(&mut host)?;
+            world.process_at_rank(1).send(&host[..]);
+        } else {
+            world.process_at_rank(0).receive_into(&mut host[..]);
+            on_device.copy_from(&host)?;
+        }
+        world.barrier();
+        Ok(())
+    })?;
+    if is_sender {
+        let [ours, plain] = [ours, plain].map(|seconds| gigabytes_per_second(BYTES, seconds));
+        println!("{ours:.1} GB/s, the plain way {plain:.1}: {:.2}x (target 2x)", ours / plain);
+    }
+    Ok(cluster.finish()?)
+}

@@ -1,0 +1,162 @@
+//! One rank's runtime, and its ways to the others.
+
+use std::fmt;
+use std::sync::Arc;
+
+use ::mpi::ffi::{self, MPI_Comm};
+use parking_lot::Mutex;
+
+use super::communicator::{self, Communicator};
+use super::message::{Inbox, Outbox};
+use super::share::own_spec;
+use crate::algorithm::Peers;
+use crate::runtime::refuse_to_wait;
+use crate::{Element, Error, Options, Result, Runtime, View};
+
+/// This process's devices, as one rank among several. Clones are handles to the same one.
+///
+/// [`Peers`] has its sends and receives. End with [`Cluster::finish`]. Dropping it without that
+/// gives up on unfinished messages and leaves MPI running, so a process that returns early with an
+/// error waits for nobody, and `mpirun` ends the whole job.
+#[derive(Clone)]
+pub struct Cluster(Arc<Shared>);
+
+struct Shared {
+    runtime: Runtime,
+    wire: Arc<Communicator>,
+    /// By rank, each made on first use.
+    outboxes: Vec<Mutex<Option<Outbox>>>,
+    inboxes: Vec<Mutex<Option<Inbox>>>,
+    /// Whether MPI is ours to end, or `None` once finished. Held for each exchange.
+    owns_mpi: Mutex<Option<bool>>,
+}
+
+impl Cluster {
+    /// Joins all ranks of the job, and starts MPI unless the application has.
+    ///
+    /// With the `spec` `all` or `auto`, the ranks on a node share out its GPUs. Any other names this
+    /// rank's devices, as for [`Runtime::open`].
+    pub fn join(options: Options, spec: &str) -> Result<Cluster> {
+        let owns_mpi = communicator::start()?;
+        // SAFETY: MPI is running.
+        unsafe { Cluster::open(ffi::RSMPI_COMM_WORLD, owns_mpi, options, spec) }
+    }
+
+    /// As [`Cluster::join`], for the ranks of one of the application's communicators. MPI must have
+    /// been started with `Threading::Multiple`, and must not end before [`Cluster::finish`].
+    pub fn within(
+        communicator: &impl ::mpi::traits::Communicator,
+        options: Options,
+        spec: &str,
+    ) -> Result<Cluster> {
+        // SAFETY: the `mpi` crate's communicators exist only while MPI is running.
+        unsafe { Cluster::open(communicator.as_raw(), false, options, spec) }
+    }
+
+    unsafe fn open(raw: MPI_Comm, owns_mpi: bool, options: Options, spec: &str) -> Result<Cluster> {
+        // SAFETY: passed on to the caller.
+        let wire = Arc::new(unsafe { Communicator::duplicate(raw) }?);
+        Ok(Cluster(Arc::new(Shared {
+            runtime: options.open(&own_spec(&wire, spec)?)?,
+            outboxes: (0..wire.ranks).map(|_| Mutex::default()).collect(),
+            inboxes: (0..wire.ranks).map(|_| Mutex::default()).collect(),
+            owns_mpi: Mutex::new(Some(owns_mpi)),
+            wire,
+        })))
+    }
+
+    /// This rank's devices.
+    pub fn runtime(&self) -> &Runtime {
+        &self.0.runtime
+    }
+
+    /// How many ranks there are.
+    pub fn ranks(&self) -> usize {
+        self.0.wire.ranks
+    }
+
+    /// Waits for all messages and all ranks, and then ends MPI if [`Cluster::join`] started it. The
+    /// runtime can still be used.
+    pub fn finish(&self) -> Result<()> {
+        refuse_to_wait()?;
+        let mut state = self.0.owns_mpi.lock();
+        let owns_mpi = state.take().ok_or(Error::Closed)?;
+        // All stay locked, so that no thread is started meanwhile.
+        let mut outboxes = Vec::from_iter(self.0.outboxes.iter().map(Mutex::lock));
+        let mut inboxes = Vec::from_iter(self.0.inboxes.iter().map(Mutex::lock));
+        let sent =
+            Vec::from_iter(outboxes.iter_mut().filter_map(|it| it.take()).map(Outbox::close));
+        inboxes.iter_mut().filter_map(|it| it.take()).for_each(Inbox::close);
+        let met =
+            sent.into_iter().try_for_each(|it| it).and_then(|()| self.0.wire.all_gather::<u8>(&[]));
+        self.0.wire.abandon();
+        met?;
+        // SAFETY: our threads have ended, and later calls find the communicator abandoned.
+        unsafe {
+            self.0.wire.free()?;
+            if owns_mpi { communicator::finalize() } else { Ok(()) }
+        }
+    }
+
+    fn check_rank(&self, rank: usize) -> Result<()> {
+        self.0.runtime.devices()[0].check_process()?;
+        self.0.wire.refuse_if_abandoned()?;
+        // Recording forbids a message as it forbids a download.
+        refuse_to_wait()?;
+        match self.ranks() {
+            ranks if rank < ranks => Ok(()),
+            ranks => {
+                Err(Error::invalid(format!("there is no rank {rank}: the last is {}", ranks - 1)))
+            }
+        }
+    }
+}
+
+impl Peers for Cluster {
+    fn rank(&self) -> usize {
+        self.0.wire.rank
+    }
+
+    fn exchange<T: Element>(&self, own: &[T]) -> Result<Vec<Vec<T>>> {
+        self.check_rank(0)?;
+        let _alone = self.0.owns_mpi.lock();
+        self.0.wire.all_gather(own)
+    }
+
+    /// The view is copied to the host in its turn, and held there until it has been sent. If it is
+    /// poisoned, so is the view that receives it.
+    fn send<T: Element>(&self, view: View<'_, T>, to: usize) -> Result<()> {
+        self.check_rank(to)?;
+        match &mut *self.0.outboxes[to].lock() {
+            Some(outbox) => outbox.send(view),
+            unmade => unmade.insert(Outbox::new(self.0.wire.clone(), to)?).send(view),
+        }
+    }
+
+    /// Later uploads to the view's device wait for the message too.
+    fn receive<T: Element>(&self, view: View<'_, T>, from: usize) -> Result<()> {
+        self.check_rank(from)?;
+        view.check(&self.0.runtime.devices()[0])?;
+        match &mut *self.0.inboxes[from].lock() {
+            Some(inbox) => inbox.receive(view),
+            unmade => {
+                unmade.insert(Inbox::new(&self.0.runtime, self.0.wire.clone(), from)?).receive(view)
+            }
+        }
+    }
+}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        self.wire.abandon();
+        self.inboxes.iter_mut().filter_map(|it| it.get_mut().take()).for_each(Inbox::close);
+        self.outboxes.iter_mut().filter_map(|it| it.get_mut().take()).for_each(|it| _ = it.close());
+    }
+}
+
+impl fmt::Debug for Cluster {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut fields = f.debug_struct("Cluster");
+        fields.field("rank", &self.rank()).field("ranks", &self.ranks()).finish_non_exhaustive()
+    }
+}

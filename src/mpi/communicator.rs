@@ -1,0 +1,221 @@
+//! MPI's calls, with their errors as values.
+//!
+//! The `mpi` crate's safe layer ignores result codes and panics on a dropped request, so this uses
+//! its raw one. Nothing here blocks inside MPI, where a wait would burn a core and could not be left.
+
+use std::ffi::{CStr, c_int};
+use std::mem::MaybeUninit;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use ::mpi::ffi::{self, MPI_Comm, MPI_Request, MPI_Status};
+
+use crate::error::{Error, Result};
+
+/// MPI moves data only while it is called, so a wait keeps calling for as long as a chunk takes.
+const SPIN: Duration = Duration::from_millis(2);
+const LONGEST_NAP: Duration = Duration::from_millis(1);
+/// MPI counts in 32 bits.
+const LONGEST_BROADCAST: usize = 1 << 30;
+
+/// Calls MPI. The arguments must be valid for the function.
+macro_rules! call {
+    ($name:ident($($argument:expr),*)) => {
+        check(stringify!($name), ffi::$name($($argument),*))
+    };
+}
+
+/// The same for a function that answers through its last argument, which is left out.
+macro_rules! query {
+    ($name:ident($($argument:expr),*)) => {{
+        let mut answer = MaybeUninit::zeroed();
+        call!($name($($argument,)* answer.as_mut_ptr())).map(|()| answer.assume_init())
+    }};
+}
+
+fn check(call: &'static str, code: c_int) -> Result<()> {
+    if code == ffi::MPI_SUCCESS as c_int {
+        return Ok(());
+    }
+    let mut text = [0u8; ffi::MPI_MAX_ERROR_STRING as usize + 1];
+    // SAFETY: there is room for the longest text.
+    unsafe { ffi::MPI_Error_string(code, text.as_mut_ptr().cast(), &mut 0) };
+    let text = CStr::from_bytes_until_nul(&text).unwrap_or_default().to_string_lossy();
+    Err(failure(format!("`{call}` failed: {text}")))
+}
+
+pub(super) fn failure(reason: impl Into<String>) -> Error {
+    Error::Mpi { reason: reason.into() }
+}
+
+/// Starts MPI unless the application has. Returns whether it did.
+pub(super) fn start() -> Result<bool> {
+    // SAFETY: the first two may be called at any time, and the last when neither says yes.
+    unsafe {
+        if query!(MPI_Finalized())? != 0 {
+            return Err(failure("it has been finalized, and cannot be started again"));
+        }
+        let is_ours = query!(MPI_Initialized())? == 0;
+        if is_ours {
+            let none = std::ptr::null_mut();
+            query!(MPI_Init_thread(none, none.cast(), ffi::RSMPI_THREAD_MULTIPLE))?;
+        }
+        Ok(is_ours)
+    }
+}
+
+/// # Safety
+/// MPI must be running, and nothing may use it from now on.
+pub(super) unsafe fn finalize() -> Result<()> {
+    // SAFETY: passed on to the caller.
+    unsafe { call!(MPI_Finalize()) }
+}
+
+/// A duplicate, so that our messages never meet the application's.
+pub(super) struct Communicator {
+    raw: MPI_Comm,
+    pub rank: usize,
+    pub ranks: usize,
+    is_abandoned: AtomicBool,
+}
+
+// SAFETY: it exists only at `MPI_THREAD_MULTIPLE`.
+unsafe impl Send for Communicator {}
+// SAFETY: as above.
+unsafe impl Sync for Communicator {}
+
+impl Communicator {
+    /// # Safety
+    /// MPI must be running, and `original` must be one of its communicators.
+    pub unsafe fn duplicate(original: MPI_Comm) -> Result<Communicator> {
+        // SAFETY: passed on to the caller.
+        unsafe {
+            if query!(MPI_Query_thread())? < ffi::RSMPI_THREAD_MULTIPLE {
+                return Err(failure(
+                    "it must be started with the thread level MPI_THREAD_MULTIPLE",
+                ));
+            }
+            let raw = query!(MPI_Comm_dup(original))?;
+            call!(MPI_Comm_set_errhandler(raw, ffi::RSMPI_ERRORS_RETURN))?;
+            let (rank, ranks) = (query!(MPI_Comm_rank(raw))?, query!(MPI_Comm_size(raw))?);
+            let (rank, ranks, is_abandoned) =
+                (rank as usize, ranks as usize, AtomicBool::new(false));
+            Ok(Communicator { raw, rank, ranks, is_abandoned })
+        }
+    }
+
+    /// Ends every wait, now and later, with [`Error::Closed`].
+    pub fn abandon(&self) {
+        self.is_abandoned.store(true, Ordering::SeqCst);
+    }
+
+    /// # Safety
+    /// It must have been abandoned, and no other thread may be inside one of its calls.
+    pub unsafe fn free(&self) -> Result<()> {
+        // SAFETY: passed on to the caller.
+        unsafe { call!(MPI_Comm_free(&mut { self.raw })) }
+    }
+
+    /// Gives the memory back once MPI is done with it.
+    pub fn send(&self, bytes: Vec<u8>, to: usize, tag: c_int) -> Result<Vec<u8>> {
+        let (start, len) = (bytes.as_ptr().cast(), bytes.len() as c_int);
+        // SAFETY: the memory is kept until the request has ended, or for ever.
+        let sent = self.complete(|| unsafe {
+            query!(MPI_Isend(start, len, ffi::RSMPI_UINT8_T, to as c_int, tag, self.raw))
+        });
+        keep_unless(sent, bytes)
+    }
+
+    /// Gives the length and the tag of the next message from a rank, which must fit.
+    pub fn receive(&self, bytes: &mut [u8], from: usize) -> Result<(usize, c_int)> {
+        // SAFETY: the communicator exists. A message is taken only once it has begun to arrive, and
+        // then to its end, so MPI never keeps the memory.
+        unsafe {
+            let (from, any_tag, ignored) =
+                (from as c_int, ffi::RSMPI_ANY_TAG, ffi::RSMPI_STATUS_IGNORE);
+            self.wait(|found| call!(MPI_Iprobe(from, any_tag, self.raw, found, ignored)))?;
+            let (start, room, byte) =
+                (bytes.as_mut_ptr().cast(), bytes.len() as c_int, ffi::RSMPI_UINT8_T);
+            let status: MPI_Status = query!(MPI_Recv(start, room, byte, from, any_tag, self.raw))?;
+            Ok((query!(MPI_Get_count(&status, byte))? as usize, status.MPI_TAG))
+        }
+    }
+
+    /// Gives all ranks what each has given. Only one thread may call this at a time.
+    pub fn all_gather<T: bytemuck::Pod>(&self, own: &[T]) -> Result<Vec<Vec<T>>> {
+        let mut lengths = vec![0u64; self.ranks + 1];
+        lengths[self.ranks] = own.len() as u64;
+        let all = lengths.as_mut_ptr();
+        // SAFETY: the memory is kept until the request has ended, or for ever.
+        let counted = self.complete(|| unsafe {
+            let word = ffi::RSMPI_UINT64_T;
+            query!(MPI_Iallgather(
+                all.add(self.ranks).cast(),
+                1,
+                word,
+                all.cast(),
+                1,
+                word,
+                self.raw
+            ))
+        });
+        let lengths = keep_unless(counted, lengths)?;
+        let part = |root: usize| {
+            let mut part = if root == self.rank {
+                own.to_vec()
+            } else {
+                bytemuck::zeroed_vec(lengths[root] as usize)
+            };
+            let mut pieces =
+                bytemuck::cast_slice_mut::<T, u8>(&mut part).chunks_mut(LONGEST_BROADCAST);
+            let sent = pieces.try_for_each(|piece| {
+                let (start, len) = (piece.as_mut_ptr().cast(), piece.len() as c_int);
+                // SAFETY: as above.
+                self.complete(|| unsafe {
+                    query!(MPI_Ibcast(start, len, ffi::RSMPI_UINT8_T, root as c_int, self.raw))
+                })
+            });
+            keep_unless(sent, part)
+        };
+        (0..self.ranks).map(part).collect()
+    }
+
+    /// After an error, MPI may still use the request's memory.
+    fn complete(&self, begin: impl FnOnce() -> Result<MPI_Request>) -> Result<()> {
+        self.refuse_if_abandoned()?;
+        let mut request = begin()?;
+        // SAFETY: the request has not ended.
+        self.wait(|has_ended| unsafe {
+            call!(MPI_Test(&mut request, has_ended, ffi::RSMPI_STATUS_IGNORE))
+        })
+    }
+
+    fn wait(&self, mut test: impl FnMut(&mut c_int) -> Result<()>) -> Result<()> {
+        let (start, mut is_ready) = (Instant::now(), 0);
+        loop {
+            self.refuse_if_abandoned()?;
+            test(&mut is_ready)?;
+            match start.elapsed() {
+                _ if is_ready != 0 => return Ok(()),
+                waited if waited < SPIN => thread::yield_now(),
+                waited => thread::sleep((waited / 32).min(LONGEST_NAP)),
+            }
+        }
+    }
+
+    pub fn refuse_if_abandoned(&self) -> Result<()> {
+        if self.is_abandoned.load(Ordering::SeqCst) { Err(Error::Closed) } else { Ok(()) }
+    }
+}
+
+/// Gives the memory of a request that has ended, and leaks that of one that may not have.
+fn keep_unless<T>(outcome: Result<()>, memory: Vec<T>) -> Result<Vec<T>> {
+    match outcome {
+        Ok(()) => Ok(memory),
+        Err(error) => {
+            memory.leak();
+            Err(error)
+        }
+    }
+}

@@ -1,0 +1,191 @@
+//! Messages between two ranks, in chunks.
+//!
+//! A send is planned as downloads, whose results a thread puts on the wire in order. So it holds up
+//! no lane, whenever its receiver comes. A receive is planned as arrivals in a few slots on the
+//! host, each followed by an upload, and another thread fills the slots.
+
+use std::ffi::c_int;
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use crossbeam::channel::{self, Receiver, RecvTimeoutError, Sender};
+
+use super::communicator::{Communicator, failure};
+use crate::worker::Vacancy;
+use crate::{Buffer, Element, Error, Pending, Result, Runtime, View};
+
+const CHUNK_BYTES: usize = 2 << 20;
+/// A chunk's upload is planned after the arrival of this many more, so the wire never waits for it.
+const AHEAD: usize = 2;
+const SLOTS: usize = 8;
+/// The memory of sent chunks serves later ones, until none has been sent for this long.
+const KEEP_SPARES: Duration = Duration::from_secs(1);
+
+/// The bits of a tag. A chunk that has failed holds the text of its error.
+const LAST: c_int = 1;
+const FAILED: c_int = 2;
+
+/// The pieces of a view that are chunks. There is at least one, so that lengths are always checked.
+fn chunks<T: Element>(view: View<'_, T>) -> Result<Vec<View<'_, T>>> {
+    view.check(&view.nearest_device())?;
+    let step = CHUNK_BYTES.checked_div(size_of::<T>()).unwrap_or(usize::MAX);
+    if step == 0 {
+        return Err(Error::invalid("an element of more than 2 MiB cannot pass between ranks"));
+    }
+    let starts = (0..view.len().max(1)).step_by(step);
+    Ok(starts.map(|start| view.slice(start..view.len().min(start.saturating_add(step)))).collect())
+}
+
+fn spawn<R: Send + 'static>(
+    name: &str,
+    run: impl FnOnce() -> R + Send + 'static,
+) -> Result<JoinHandle<R>> {
+    thread::Builder::new()
+        .name(name.into())
+        .spawn(run)
+        .map_err(Error::system("start a thread for MPI"))
+}
+
+/// The way to one rank.
+pub(super) struct Outbox {
+    queue: Sender<(Pending<Vec<u8>>, c_int)>,
+    spares: Receiver<Vec<u8>>,
+    thread: JoinHandle<Result<()>>,
+}
+
+impl Outbox {
+    pub fn new(wire: Arc<Communicator>, to: usize) -> Result<Outbox> {
+        let ((queue, chunks), (spend, spares)) = (channel::unbounded(), channel::unbounded());
+        let unused = spares.clone();
+        let post = move || loop {
+            let next = chunks.recv_timeout(KEEP_SPARES).or_else(|_: RecvTimeoutError| {
+                unused.try_iter().for_each(drop);
+                chunks.recv()
+            });
+            let Ok((chunk, tag)): Result<(Pending<Vec<u8>>, _), _> = next else { return Ok(()) };
+            let (bytes, tag) = match chunk.wait() {
+                Ok(bytes) => (bytes, tag),
+                Err(error) => (error.to_string().bytes().take(CHUNK_BYTES).collect(), tag | FAILED),
+            };
+            _ = spend.send(wire.send(bytes, to, tag)?);
+        };
+        Ok(Outbox { queue, spares, thread: spawn("multigpu-send", post)? })
+    }
+
+    /// A view that is refused fails its receiver too.
+    pub fn send<T: Element>(&self, view: View<'_, T>) -> Result<()> {
+        let post = |chunk, tag| {
+            self.queue.send((chunk, tag)).map_err(|_| failure("an earlier send has failed"))
+        };
+        let chunks = view.as_source().and_then(chunks);
+        let chunks = chunks.inspect_err(|error| _ = post(Pending::failed(error.clone()), LAST))?;
+        chunks.iter().enumerate().try_for_each(|(index, chunk)| {
+            let bytes = chunk.len() * size_of::<T>();
+            let spare = self.spares.try_recv().ok().filter(|spare| spare.capacity() >= bytes);
+            let tag = if index + 1 == chunks.len() { LAST } else { 0 };
+            post(chunk.download_bytes(spare.unwrap_or_else(|| vec![0; bytes])), tag)
+        })
+    }
+
+    /// Waits until all has been sent.
+    pub fn close(self) -> Result<()> {
+        drop(self.queue);
+        self.thread.join().unwrap_or(Err(Error::Closed))
+    }
+}
+
+/// What a slot is waiting for.
+#[derive(Clone, Copy)]
+struct Expected {
+    bytes: usize,
+    is_first: bool,
+    is_last: bool,
+}
+
+/// The way from one rank.
+pub(super) struct Inbox {
+    slots: Vec<Buffer<u8>>,
+    /// How many chunks have been planned.
+    planned: usize,
+    queue: Sender<Receiver<(Vacancy, Expected)>>,
+    thread: JoinHandle<()>,
+}
+
+impl Inbox {
+    pub fn new(runtime: &Runtime, wire: Arc<Communicator>, from: usize) -> Result<Inbox> {
+        let slots = (0..SLOTS).map(|_| runtime.host_buffer(vec![0; CHUNK_BYTES]));
+        let (queue, turns) = channel::unbounded::<Receiver<_>>();
+        let take = move || {
+            let mut reader = Reader { wire, from, ended: None };
+            // Slots become free in any order, and must be filled in that of their chunks.
+            for (mut vacancy, expected) in turns.iter().filter_map(|turn| turn.recv().ok()) {
+                let outcome = reader.read(Vacancy::bytes(&mut vacancy), expected);
+                vacancy.close(outcome);
+            }
+        };
+        let slots = slots.collect::<Result<_>>()?;
+        Ok(Inbox { slots, planned: 0, queue, thread: spawn("multigpu-receive", take)? })
+    }
+
+    pub fn receive<T: Element>(&mut self, view: View<'_, T>) -> Result<()> {
+        let (chunks, device, first) =
+            (chunks(view.as_target()?)?, view.nearest_device(), self.planned);
+        let slot = |index: usize| &self.slots[(first + index) % SLOTS];
+        self.planned += chunks.len();
+        for index in 0..chunks.len() + AHEAD {
+            if let Some(chunk) = chunks.get(index) {
+                let bytes = chunk.len() * size_of::<T>();
+                let expected =
+                    Expected { bytes, is_first: index == 0, is_last: index + 1 == chunks.len() };
+                let (invite, turn) = channel::bounded(1);
+                device.expect(slot(index), move |vacancy| _ = invite.send((vacancy, expected)))?;
+                _ = self.queue.send(turn);
+            }
+            if let Some(index) = index.checked_sub(AHEAD) {
+                device.copy(slot(index).alias(chunks[index].len()).read(), chunks[index])?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Waits until all has arrived.
+    pub fn close(self) {
+        drop(self.queue);
+        _ = self.thread.join();
+    }
+}
+
+/// Keeps sends and receives paired, also when their lengths differ.
+struct Reader {
+    wire: Arc<Communicator>,
+    from: usize,
+    /// Why the current message has no more chunks.
+    ended: Option<Error>,
+}
+
+impl Reader {
+    fn read(&mut self, slot: &mut [u8], expected: Expected) -> Result<()> {
+        if let Some(error) = self.ended.take().filter(|_| !expected.is_first) {
+            return Err(self.ended.insert(error).clone());
+        }
+        let (from, (bytes, mut tag)) = (self.from, self.wire.receive(slot, self.from)?);
+        let error = if tag & FAILED != 0 {
+            failure(format!(
+                "rank {from} failed to send: {}",
+                String::from_utf8_lossy(&slot[..bytes])
+            ))
+        } else if (bytes, tag == LAST) != (expected.bytes, expected.is_last) {
+            failure(format!(
+                "the view that rank {from} sent is not as long as the one that receives it"
+            ))
+        } else {
+            return Ok(());
+        };
+        while expected.is_last && tag & LAST == 0 {
+            tag = self.wire.receive(slot, from)?.1;
+        }
+        self.ended = (tag & LAST != 0).then(|| error.clone());
+        Err(error)
+    }
+}
