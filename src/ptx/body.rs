@@ -12,6 +12,7 @@ pub(super) fn parse<'a>(lexer: &mut Lexer<'a>) -> Result<Vec<Statement<'a>>> {
     let mut statements = Vec::new();
     let mut scopes = 0usize;
     loop {
+        lexer.count_items(1)?;
         if lexer.accept('{') {
             scopes += 1;
             statements.push(Statement::Open);

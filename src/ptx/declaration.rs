@@ -4,7 +4,7 @@ use super::lexer::{Lexer, Token};
 use super::module::Depth;
 use super::operand::{constant, count, integer, offset};
 use super::syntax::{Initial, Number, StateSpace, Variable};
-use super::{Type, error_at};
+use super::{Type, error_at, limits};
 use crate::error::Result;
 
 /// Far more than any device holds, and small enough that sums of sizes cannot overflow.
@@ -132,7 +132,7 @@ fn declarator<'a>(
         let extent = if lexer.peek() == Token::Mark(']') { 0 } else { integer(lexer)? };
         lexer.expect(']')?;
         variable.bytes = (variable.bytes.checked_mul(extent as usize))
-            .filter(|&bytes| bytes <= MAX_BYTES)
+            .filter(|&bytes| bytes <= MAX_BYTES && extents.len() < limits::NESTING)
             .ok_or_else(|| error_at(variable.line, format!("`{}` is too large", variable.name)))?;
         extents.push(extent as usize);
     }
@@ -148,9 +148,6 @@ fn initial_values<'a>(
     extents: &[usize],
     values: &mut Vec<Initial<'a>>,
 ) -> Result<()> {
-    /// Bounds the memory that a short text can ask for.
-    const MAX_FILLED: usize = 1 << 20;
-
     if !lexer.accept('{') {
         values.push(initial_value(lexer)?);
         return Ok(());
@@ -162,9 +159,7 @@ fn initial_values<'a>(
         let is_row = lexer.peek() == Token::Mark('{');
         initial_values(lexer, inner, values)?;
         if is_row && values.len() < end {
-            if end > MAX_FILLED {
-                return Err(error_at(lexer.line(), "a row of a large array is incomplete"));
-            }
+            lexer.count_items(end - values.len())?;
             values.resize(end, Initial::Number(Number::Integer(0)));
         }
         Ok(())

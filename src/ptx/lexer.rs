@@ -1,10 +1,7 @@
 //! Splits text into tokens, one ahead of the parser.
 
-use super::error_at;
+use super::{error_at, limits};
 use crate::error::{Error, Result};
-
-/// How deep brackets may nest where the parser recurses.
-const MAX_NESTING: u32 = 32;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Token<'a> {
@@ -26,14 +23,15 @@ pub(super) struct Lexer<'a> {
     at: usize,
     next: Token<'a>,
     line: u32,
-    nesting: u32,
+    nesting: usize,
+    items: usize,
 }
 
 impl<'a> Lexer<'a> {
     pub fn new(text: &'a str) -> Self {
         // Compilers hand PTX over as a C string.
         let text = text.trim_end_matches('\0');
-        let mut lexer = Lexer { text, at: 0, next: Token::End, line: 1, nesting: 0 };
+        let mut lexer = Lexer { text, at: 0, next: Token::End, line: 1, nesting: 0, items: 0 };
         lexer.take();
         lexer
     }
@@ -87,15 +85,29 @@ impl<'a> Lexer<'a> {
                 if !items.is_empty() && !lexer.accept(',') {
                     return Err(lexer.expected(&format!("`,` or `{close}`")));
                 }
+                lexer.count_items(1)?;
                 items.push(item(lexer)?);
             }
             Ok(items)
         })
     }
 
+    /// Bounds the memory that a text can ask for.
+    pub fn count_items(&mut self, more: usize) -> Result<()> {
+        self.items = self.items.saturating_add(more);
+        if self.items > limits::ITEMS {
+            let what = "statements, names, operands and initial values";
+            return Err(error_at(
+                self.line,
+                format!("there are more than {} {what}", limits::ITEMS),
+            ));
+        }
+        Ok(())
+    }
+
     /// Runs a parser that may recurse, within a bound that the stack can bear.
     pub fn nested<T>(&mut self, parse: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
-        if self.nesting == MAX_NESTING {
+        if self.nesting == limits::NESTING {
             return Err(error_at(self.line, "brackets are nested too deeply"));
         }
         self.nesting += 1;
@@ -157,6 +169,8 @@ impl<'a> Lexer<'a> {
             [b'"', tail @ ..] if let Some(len) = text_len(tail) => {
                 (Token::Text(&rest[1..=len]), len + 2)
             }
+            // Without its end, so that the line is not searched again for each quote in it.
+            [b'"', ..] => (Token::Mark('"'), rest.find('\n').unwrap_or(rest.len())),
             _ => {
                 let mark = rest.chars().next().unwrap_or_default();
                 (Token::Mark(mark), mark.len_utf8())

@@ -6,6 +6,7 @@
 mod body;
 mod declaration;
 mod lexer;
+pub(crate) mod limits;
 mod module;
 mod operand;
 mod signature;
@@ -19,6 +20,10 @@ use crate::error::{Error, Result};
 
 /// Parses a whole module, with its bodies and initial values.
 pub(crate) fn parse(text: &str) -> Result<syntax::Module<'_>> {
+    if text.len() > limits::TEXT_BYTES {
+        let reason = format!("the simulator takes at most {} MiB of PTX", limits::TEXT_BYTES >> 20);
+        return Err(Error::Module { reason });
+    }
     module::parse(text, module::Depth::Whole)
 }
 

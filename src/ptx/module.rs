@@ -19,6 +19,7 @@ pub(super) fn parse(text: &str, depth: Depth) -> Result<Module<'_>> {
     let mut module = Module { version: version(lexer)?, target: target(lexer)?, ..<_>::default() };
     let mut external = false;
     while lexer.peek() != Token::End {
+        lexer.count_items(1)?;
         let Token::Directive(directive) = lexer.peek() else {
             lexer.expect(';').map_err(|_| lexer.expected("a directive"))?;
             continue;

@@ -29,6 +29,7 @@ impl Type {
     pub const S32: Type = Type::new(Kind::Signed, 32);
     pub const U64: Type = Type::new(Kind::Unsigned, 64);
     pub const S64: Type = Type::new(Kind::Signed, 64);
+    pub const F16: Type = Type::new(Kind::Float, 16);
     pub const F32: Type = Type::new(Kind::Float, 32);
     pub const F64: Type = Type::new(Kind::Float, 64);
 

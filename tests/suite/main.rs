@@ -6,6 +6,7 @@ mod support;
 
 mod all_pairs;
 mod caches;
+mod checks;
 mod closures;
 mod collectives;
 mod copies;
@@ -40,6 +41,7 @@ fn main() -> std::process::ExitCode {
     let modules = [
         all_pairs::tests(),
         caches::tests(),
+        checks::tests(),
         closures::tests(),
         collectives::tests(),
         copies::tests(),

@@ -52,13 +52,12 @@ KERNEL(carries) {
     t << x << y << z << R2("add.sat.s32", a, b) << R2("sub.sat.s32", a, b);
 }
 
-#ifndef __CUDACC_RTC__
+// NVRTC needs `--device-int128` for this.
 KERNEL(integers_128) {
     using u128 = unsigned __int128;
     u128 a = u128(t.ul(0)) << 64 | t.ul(1), b = u128(t.u(0)) << 64 | t.ul(2) | 1;
     for (u128 value : {a + b, a - b, a * b, a / b, a >> t.u(1) % 128}) t << u64(value) << u64(value >> 64);
 }
-#endif
 
 KERNEL(bit_counts) {
     u32 a = t.u(0);

@@ -290,6 +290,7 @@ impl Context for SimContext {
         for access in launch.accesses.iter().filter(|access| access.bytes > 0) {
             let shape = Shape::flat(access.place.address, access.bytes);
             spans.push(visit.span(&self.peers, access.place.space, shape, access.mode)?);
+            visit.state.memory.note_view(access);
         }
         visit.state.crew.start_pool()?;
         let action = Action::Launch(Invocation::new(kernel.clone(), launch, self.console.clone()));

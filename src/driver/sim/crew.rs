@@ -14,7 +14,6 @@ use super::lanes::{Pace, Status};
 use super::machine::{Machine, State};
 use super::work::{Action, Work};
 use crate::error::{Error, Result};
-use crate::plan::Space;
 use crate::threads::ThreadPool;
 
 /// Under a seed, one piece of work in this many is paused, for at most `MAX_PAUSE_MICROS`.
@@ -123,13 +122,9 @@ fn run(machine: &Arc<Machine>, state: &mut MutexGuard<'_, State>, lane: usize, w
     let outcome = MutexGuard::unlocked(state, || {
         catch_unwind(AssertUnwindSafe(|| work.perform(pool.as_deref(), mishap.corrupts)))
     });
-    let owner = |address| match state.memory.containing(address)?.space {
-        Space::Device(device) if device == work.device => None,
-        Space::Device(device) => Some(format!("the memory of device {device}")),
-        Space::Host => Some("the host's memory".into()),
-    };
+    let target = |address| state.memory.describe(address, work.device);
     let outcome = match outcome {
-        Ok(outcome) => outcome.map_err(|trap| trap.trace(owner).to_string()),
+        Ok(outcome) => outcome.map_err(|trap| trap.trace(target).to_string()),
         Err(_) => Err(format!("the simulator panicked in {}", work.name)),
     };
     // A kernel that was told to stop has done nothing wrong.

@@ -8,9 +8,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::{fmt, ptr};
 
 use parking_lot::Mutex;
-use rangemap::RangeSet;
+use rangemap::{RangeMap, RangeSet};
 
-use crate::plan::Space;
+use crate::plan::{Access, Space};
 
 const ALIGNMENT: u64 = 256;
 const JUNK: u8 = 0xcd;
@@ -99,11 +99,20 @@ pub(super) fn pointer(address: u64) -> *mut u8 {
 pub(super) struct Memory {
     pub pinned_limit: u64,
     blocks: BTreeMap<u64, Arc<Block>>,
+    /// The view as which each address was last passed to a kernel.
+    views: RangeMap<u64, View>,
+}
+
+#[derive(Clone, PartialEq, Eq)]
+struct View {
+    start: u64,
+    element_bytes: u32,
+    label: &'static str,
 }
 
 impl Memory {
     pub fn new() -> Memory {
-        Memory { pinned_limit: u64::MAX, blocks: BTreeMap::new() }
+        Memory { pinned_limit: u64::MAX, blocks: BTreeMap::new(), views: RangeMap::new() }
     }
 
     pub fn insert(&mut self, block: Block) -> Arc<Block> {
@@ -115,6 +124,29 @@ impl Memory {
     pub fn remove(&mut self, block: &Block) {
         block.is_freed.store(true, Ordering::Relaxed);
         self.blocks.remove(&block.addresses.start);
+        self.views.remove(block.addresses.clone());
+    }
+
+    /// The view is not empty.
+    pub fn note_view(&mut self, access: &Access) {
+        let &Access { place, element_bytes, label, .. } = access;
+        self.views.insert(access.addresses(), View { start: place.address, element_bytes, label });
+    }
+
+    /// What a kernel on `device` has hit, at an address outside its views.
+    pub fn describe(&self, address: u64, device: usize) -> Option<String> {
+        let space = self.containing(address)?.space;
+        let memory = match space {
+            Space::Device(device) => format!("the memory of device {device}"),
+            Space::Host => "the host's memory".into(),
+        };
+        match self.views.get(&address).filter(|view| !view.label.is_empty()) {
+            Some(View { start, element_bytes, label }) => {
+                let element = (address - start) / u64::from(*element_bytes).max(1);
+                Some(format!("{memory}, at element {element} of what was last passed as `{label}`"))
+            }
+            None => (space != Space::Device(device)).then_some(memory),
+        }
     }
 
     pub fn containing(&self, address: u64) -> Option<&Arc<Block>> {

@@ -21,6 +21,7 @@ mod work;
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use super::{Context, Driver};
 use crate::error::Result;
@@ -119,6 +120,14 @@ impl Simulator {
             device.holds += 1;
         }
         Hold { simulator: self.clone(), device }
+    }
+
+    /// Ends each kernel of the open runtimes that is running, or starts later, with a fault that
+    /// says where it was. As after any fault, its card is of no more use.
+    pub fn stop(&self) {
+        for (_, console) in self.machine.lock().contexts.values() {
+            console.stop.store(true, Ordering::Relaxed);
+        }
     }
 
     /// What has happened so far.

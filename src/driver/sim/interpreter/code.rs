@@ -14,9 +14,6 @@ const WINDOWS: u64 = 0xffff_1000_0000_0000;
 /// A pointer to a function is this plus the function's place in its module.
 pub(super) const FUNCTION_POINTERS: u64 = 0xffff_2000_0000_0000;
 
-/// The most local memory that a thread can have, as on a GPU.
-pub(super) const MAX_LOCAL_BYTES: usize = 512 << 10;
-
 /// A kernel, with its own copy of each function that it can reach.
 pub(super) struct Kernel {
     /// Callees lie before their callers, since lanes that are further behind run first.
@@ -32,6 +29,8 @@ pub(super) struct Kernel {
     /// Whether a thread may run an operation more than once.
     pub repeats: bool,
     pub has_syncthreads: bool,
+    /// Whether it calls functions or allocates local memory.
+    pub has_stack: bool,
 }
 
 #[derive(Default)]
@@ -51,6 +50,8 @@ pub(super) struct Function {
 #[derive(Default)]
 pub(super) struct SharedLayout {
     pub variables: Vec<(String, Range<usize>)>,
+    /// What CUDA keeps for cooperative groups, if they use it. It starts as zeros.
+    pub reserved: Range<usize>,
     /// Without the gaps between the variables.
     pub static_bytes: usize,
     pub dynamic_start: usize,
@@ -81,6 +82,7 @@ pub(super) enum Preset {
     Variable(usize),
     DynamicSharedStart,
     DynamicSharedBytes,
+    SharedBytes,
     /// These four hold an axis.
     Thread(usize),
     Threads(usize),
@@ -160,6 +162,10 @@ pub(super) enum Action {
     Call(Box<Call>),
     /// Gives the local address of the current frame.
     Frame,
+    /// Gives the first local address that is not in use.
+    StackTop,
+    /// Moves that to the input.
+    SetStackTop,
     Return,
     Exit,
     Trap,
@@ -265,6 +271,8 @@ pub(super) enum Callee {
     Pointer,
     Print,
     FailAssertion,
+    Allocate,
+    Free,
 }
 
 #[derive(Clone, Copy)]
@@ -302,6 +310,7 @@ pub(super) enum Collective {
     Sync,
     Shuffle(Shuffle),
     Ballot,
+    Elect,
     Vote(Tally),
     MatchAny,
     MatchAll,

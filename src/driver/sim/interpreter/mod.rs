@@ -5,10 +5,13 @@
 
 mod code;
 mod compile;
+mod heap;
 mod machine;
 mod math;
 mod registers;
 mod simd;
+#[cfg(test)]
+mod tests;
 mod variables;
 
 use std::fmt;
@@ -77,12 +80,12 @@ pub(crate) struct Trap {
 }
 
 impl Trap {
-    /// Says whose memory a stray access hit. `owner` names that of an address, if it is of note.
-    pub fn trace(mut self, owner: impl FnOnce(u64) -> Option<String>) -> Trap {
+    /// Says what a stray access hit. `target` describes an address, if anything is known of it.
+    pub fn trace(mut self, target: impl FnOnce(u64) -> Option<String>) -> Trap {
         if let Some((deed, address)) = self.stray.take()
-            && let Some(owner) = owner(address)
+            && let Some(target) = target(address)
         {
-            self.deed = format!("{deed} through a pointer into {owner}, outside its views");
+            self.deed = format!("{deed} through a pointer into {target}, outside its views");
         }
         self
     }
@@ -104,7 +107,7 @@ impl Program {
             Ok(Arc::new(Compiled { code, spare_blocks }))
         });
         let compiled = compiled.clone()?;
-        let variables = Variables::new(&compiled.code.variables)?;
+        let variables = Variables::new(&compiled.code.variables, compiled.code.heap)?;
         Ok(Program { compiled, variables, _source: source })
     }
 

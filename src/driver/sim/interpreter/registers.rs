@@ -79,6 +79,10 @@ impl Register {
 pub(super) struct Counts([u32; 3]);
 
 impl Counts {
+    pub fn total(self) -> usize {
+        self.0.iter().map(|&count| count as usize).sum()
+    }
+
     pub fn add(&mut self, class: Class) -> Register {
         let count = &mut self.0[class as usize];
         *count += 1;

@@ -3,12 +3,17 @@
 use std::ops::Range;
 use std::sync::atomic::{AtomicU8, Ordering};
 
+use parking_lot::Mutex;
+
+use super::heap::Heap;
 use crate::error::{Error, Result};
+use crate::ptx::limits;
 
 /// The space left after each variable, so that an overrun lands in no other.
 const GAP: usize = 256;
 
 /// What every device's copy of a variable is made from.
+#[derive(Default)]
 pub(super) struct Definition {
     pub name: String,
     pub bytes: usize,
@@ -32,14 +37,24 @@ pub(super) struct Pointer {
 pub(super) struct Variables {
     /// In the order of the definitions, which is also that of the addresses.
     pub addresses: Vec<Range<u64>>,
+    pub heap: Option<Mutex<Heap>>,
     /// Reached through `addresses`.
     _memory: Box<[AtomicU8]>,
 }
 
 impl Variables {
-    pub fn new(definitions: &[Definition]) -> Result<Variables> {
+    /// `heap` is the place among the definitions of the memory for `malloc`.
+    pub fn new(definitions: &[Definition], heap: Option<usize>) -> Result<Variables> {
         let room = |it: &Definition| it.bytes + it.align.max(GAP) + GAP;
         let bytes = definitions.iter().map(room).fold(0, usize::saturating_add);
+        let constants = definitions.iter().filter(|it| it.is_constant).map(|it| it.bytes);
+        if bytes > limits::GLOBAL_BYTES || constants.sum::<usize>() > limits::CONSTANT_BYTES {
+            let (global, constant) = (limits::GLOBAL_BYTES >> 30, limits::CONSTANT_BYTES >> 10);
+            let reason = format!(
+                "a module can have at most {global} GiB of variables, and {constant} KiB of constants"
+            );
+            return Err(Error::Module { reason });
+        }
         let memory = bytemuck::try_zeroed_slice_box::<AtomicU8>(bytes).map_err(|()| {
             Error::Module { reason: format!("there is no room for {bytes} bytes of variables") }
         })?;
@@ -63,7 +78,8 @@ impl Variables {
                 write(at, &value.to_le_bytes()[..definition.element_bytes]);
             }
         }
-        Ok(Variables { addresses, _memory: memory })
+        let heap = heap.map(|index| Mutex::new(Heap::new(addresses[index].clone())));
+        Ok(Variables { addresses, heap, _memory: memory })
     }
 }
 

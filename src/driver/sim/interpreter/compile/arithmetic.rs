@@ -50,7 +50,7 @@ impl<'a> Builder<'_, 'a> {
         Ok(true)
     }
 
-    fn operands(
+    pub fn operands(
         &mut self,
         it: &Instruction<'a>,
         output: Type,
@@ -65,7 +65,7 @@ impl<'a> Builder<'_, 'a> {
         Ok((self.output(&it.operands[0], output)?, inputs))
     }
 
-    fn apply(
+    pub fn apply(
         &mut self,
         it: &Instruction<'a>,
         formula: Formula,
@@ -111,19 +111,6 @@ impl<'a> Builder<'_, 'a> {
             }
             _ => self.apply(it, Formula::copy(bits_of(ty)), ty, &[ty])?,
         }
-        Ok(())
-    }
-
-    fn convert(&mut self, it: &mut Instruction<'a>) -> Lowered {
-        let (to, from) = (it.ty(is_data)?, it.ty(|ty| is_data(ty) && !ty.pair)?);
-        let half = Type { pair: false, ..to };
-        let formula = Formula::Convert { to: half, from, style: it.style() };
-        if !to.pair {
-            return self.apply(it, formula, to, &[from]);
-        }
-        let (output, inputs) = self.operands(it, to, &[from, from])?;
-        let halves = [inputs[1], inputs[0]].map(|input| self.value(formula, half, &[input]));
-        self.compute(Formula::Integer(Integer::Pack, bits_of(half)), output, &halves);
         Ok(())
     }
 
@@ -215,7 +202,18 @@ impl<'a> Builder<'_, 'a> {
             Float::Is { .. } => (operation, PRED),
             _ => (operation, ty),
         };
-        self.apply(it, Formula::Float(operation, ty, style), output, &[ty; 3][..inputs])?;
+        let formula = Formula::Float(operation, ty, style);
+        if matches!(operation, Float::Extreme { .. }) && it.operands.len() == 4 {
+            let (output, mut inputs) = self.operands(it, ty, &[ty; 3])?;
+            if it.has("abs") {
+                let absolute = Formula::Float(Float::Absolute, ty, style);
+                inputs.iter_mut().for_each(|input| *input = self.value(absolute, ty, &[*input]));
+            }
+            let first = self.value(formula, ty, &inputs[..2]);
+            self.compute(formula, output, &[first, inputs[2]]);
+        } else {
+            self.apply(it, formula, output, &[ty; 3][..inputs])?;
+        }
         Ok(true)
     }
 
@@ -311,6 +309,7 @@ impl<'a> Builder<'_, 'a> {
             "xor" => (Integer::Xor, is_logical, 2, 0),
             "not" => (Integer::Not, is_logical, 1, 0),
             "cnot" => (Integer::IsZero, is_whole as _, 1, 0),
+            "lop3" if it.operands.len() == 6 => return self.logic_and_test(it).map(|()| true),
             "lop3" => (Integer::Logic, is_word as _, 3, 1),
             "shl" => (Integer::ShiftLeft, is_whole as _, 1, 1),
             "shr" => (Integer::ShiftRight, is_whole as _, 1, 1),
@@ -345,6 +344,22 @@ impl<'a> Builder<'_, 'a> {
         let inputs = [ty, ty, ty, U32, U32];
         self.apply(it, Formula::Integer(operation, ty), output, &inputs[3 - typed..3 + counts])?;
         Ok(true)
+    }
+
+    /// `lop3.or d|p, a, b, c, table, q`
+    fn logic_and_test(&mut self, it: &mut Instruction<'a>) -> Lowered {
+        let (join, ty) =
+            (it.one_of(&[("or", Integer::Or), ("and", Integer::And)])?, it.ty(is_word)?);
+        let [to, words @ .., other] = it.exactly::<6>()?;
+        let words = words.iter().map(|word| self.input(word, ty)).collect::<Lowered<Vec<_>>>()?;
+        let (outputs, other) = (self.outputs(to, ty)?, self.input(other, PRED)?);
+        self.compute(Formula::Integer(Integer::Logic, ty), outputs[0], &words);
+        let inputs = [self.constant(0, ty), outputs[0]];
+        let holds =
+            self.value(Formula::Compare { test: Test::LESS, ty: U32, flush: false }, PRED, &inputs);
+        let &predicate = outputs.get(1).ok_or("it needs a predicate for its second result")?;
+        self.compute(Formula::Integer(join, PRED), predicate, &[holds, other]);
+        Ok(())
     }
 }
 

@@ -12,7 +12,7 @@ use crate::driver::sim::interpreter::code::{
 use crate::driver::sim::interpreter::math::{Formula, Integer};
 use crate::driver::sim::interpreter::registers::{Class, Register};
 use crate::ptx::Type;
-use crate::ptx::syntax::Operand;
+use crate::ptx::syntax::{Number, Operand};
 
 const U32: Type = Type::U32;
 
@@ -40,7 +40,9 @@ impl<'a> Builder<'_, 'a> {
                 it.ty(is_word)?;
                 self.emit(Action::Sleep, &[], &[]);
             }
-            "pmevent" => _ = it.has("mask"),
+            // These tune or measure what the simulator does not have.
+            "pmevent" | "griddepcontrol" | "setmaxnreg" => it.ignore_modifiers(),
+            "alloca" | "stacksave" | "stackrestore" => self.stack(it)?,
             "activemask" => {
                 let (ty, [to]) = (it.ty(is_word)?, it.exactly()?);
                 let output = self.output(to, ty)?;
@@ -48,7 +50,7 @@ impl<'a> Builder<'_, 'a> {
             }
             "bar" if it.has("warp") => self.collective(it)?,
             "bar" | "barrier" => self.barrier(it)?,
-            "shfl" | "vote" | "match" | "redux" => self.collective(it)?,
+            "shfl" | "vote" | "match" | "redux" | "elect" => self.collective(it)?,
             _ => return Ok(false),
         }
         Ok(true)
@@ -59,6 +61,37 @@ impl<'a> Builder<'_, 'a> {
             self.store_in_frame(register, ty, offset);
         }
         self.emit(if self.is_kernel { Action::Exit } else { Action::Return }, &[], &[]);
+    }
+
+    fn stack(&mut self, it: &mut Instruction<'a>) -> Lowered {
+        let ty = it.ty(is_whole)?;
+        match (it.opcode, it.operands) {
+            ("stacksave", [to]) => {
+                let output = self.output(to, ty)?;
+                self.emit(Action::StackTop, &[output], &[]);
+            }
+            ("stackrestore", [top]) => {
+                let top = self.input(top, ty)?;
+                self.emit(Action::SetStackTop, &[], &[top]);
+            }
+            ("alloca", [to, bytes, rest @ ..]) => {
+                let align = match rest {
+                    &[Operand::Number(Number::Integer(align @ 16..))] => align.cast_unsigned(),
+                    _ => 16,
+                };
+                let (output, bytes) = (self.output(to, ty)?, self.input(bytes, ty)?);
+                let top = self.temporary(ty);
+                self.emit(Action::StackTop, &[top], &[]);
+                let inputs =
+                    [self.add_constant(top, align - 1, ty), self.constant(!(align - 1), ty)];
+                let start = self.integer_value(Integer::And, ty, &inputs);
+                let end = self.integer_value(Integer::Add, ty, &[start, bytes]);
+                self.emit(Action::SetStackTop, &[], &[end]);
+                self.compute(Formula::copy(ty), output, &[start]);
+            }
+            _ => return Err("the operands do not fit it".into()),
+        }
+        Ok(())
     }
 
     fn switch(&mut self, it: &Instruction<'a>) -> Lowered {
@@ -86,6 +119,7 @@ impl<'a> Builder<'_, 'a> {
             _ => return Err("it needs a function".into()),
         };
         let (callee, pointer) = self.callee(name)?;
+        self.linker.module.count_work(arguments.len() + results.len());
 
         let (frame_used, mut loads) = (self.frame_used, Vec::new());
         let mut call = Call { callee, arguments: Vec::new(), results: Vec::new() };
@@ -115,7 +149,7 @@ impl<'a> Builder<'_, 'a> {
     fn callee(&mut self, name: &'a str) -> Lowered<(Callee, Option<Register>)> {
         let module = self.linker.module;
         let Symbol::Item(Item::Function(id)) = self.symbol(name)? else {
-            module.in_tables.iter().for_each(|&id| self.linker.reach_if_defined(id));
+            self.linker.reach_tables();
             return Ok((Callee::Pointer, Some(self.output(&Operand::Name(name), Type::U64)?)));
         };
         let function = &module.syntax.functions[id];
@@ -124,7 +158,8 @@ impl<'a> Builder<'_, 'a> {
             _ if function.body.is_some() => Callee::Function(self.linker.reach(id)),
             "vprintf" => Callee::Print,
             "__assertfail" => Callee::FailAssertion,
-            "malloc" | "free" => return Err(format!("the simulator has no heap for `{name}`")),
+            "malloc" => Callee::Allocate,
+            "free" => Callee::Free,
             _ if name.starts_with("cuda") || name.starts_with("__cudaCDP") => {
                 return Err(format!("the simulator has no dynamic parallelism (`{name}`)"));
             }
@@ -201,6 +236,7 @@ impl<'a> Builder<'_, 'a> {
                 self.emit(Action::Collective(Collective::Sync), &[], &[members, members]);
                 return Ok(());
             }
+            "elect" => (Collective::Elect, U32, Vec::new()),
             "shfl" => {
                 let modes = [
                     ("up", Shuffle::Up),
@@ -241,6 +277,7 @@ impl<'a> Builder<'_, 'a> {
             let input = self.input(operand, ty)?;
             inputs.push(if ty.bytes() == 4 { self.narrowed(input) } else { input });
         }
+        inputs.resize(inputs.len().max(2), members);
         let outputs = self.outputs(&operands[0], result)?;
         self.emit(Action::Collective(collective), &outputs, &inputs);
         Ok(())

@@ -8,13 +8,13 @@ use super::instruction::{Instruction, Lowered};
 use super::kernel::Linker;
 use super::names::{Scopes, Symbol};
 use crate::driver::sim::interpreter::code::{
-    Action, Function, Guard, MAX_LOCAL_BYTES, Op, Operands, Origin, Preset, Target,
+    Action, Function, Guard, Op, Operands, Origin, Preset, Target,
 };
-use crate::driver::sim::interpreter::math::Formula;
+use crate::driver::sim::interpreter::math::{Formula, Integer};
 use crate::driver::sim::interpreter::registers::{Class, Mask, Register};
 use crate::error::Result;
 use crate::ptx::syntax::{self, Location, Operand, StateSpace, Statement, Variable};
-use crate::ptx::{Type, error_at};
+use crate::ptx::{Type, error_at, limits};
 
 /// Operations that are entered only at the first. The last never falls through.
 pub(super) type Block = Vec<(Op, Origin)>;
@@ -72,6 +72,7 @@ pub(super) fn compile(linker: &mut Linker<'_>, id: usize) -> Result<Body> {
 
 impl<'a> Builder<'_, 'a> {
     pub fn emit(&mut self, action: Action, outputs: &[Register], inputs: &[Register]) {
+        self.linker.module.count_work(1 + action.targets().len());
         let mut operands = Operands::default();
         operands[..outputs.len()].copy_from_slice(outputs);
         operands[outputs.len()..][..inputs.len()].copy_from_slice(inputs);
@@ -91,6 +92,23 @@ impl<'a> Builder<'_, 'a> {
         output
     }
 
+    pub fn integer_value(&mut self, operation: Integer, ty: Type, inputs: &[Register]) -> Register {
+        self.value(Formula::Integer(operation, ty), ty, inputs)
+    }
+
+    /// What `build` emits runs only in those of the instruction's lanes where `predicate` holds.
+    pub fn only_if(&mut self, mut predicate: Register, build: impl FnOnce(&mut Self)) {
+        let outer = self.guard.take();
+        if let Some(Guard { predicate: other, flip }) = outer {
+            let sense = if flip == 0 { Integer::Move } else { Integer::Not };
+            let inputs = [predicate, self.integer_value(sense, Type::PRED, &[other])];
+            predicate = self.integer_value(Integer::And, Type::PRED, &inputs);
+        }
+        self.guard = Some(Guard { predicate, flip: 0 });
+        build(self);
+        self.guard = outer;
+    }
+
     pub fn temporary(&mut self, ty: Type) -> Register {
         self.linker.registers.add(Class::of(ty))
     }
@@ -103,7 +121,7 @@ impl<'a> Builder<'_, 'a> {
     pub fn reserve(&mut self, bytes: usize, align: usize) -> Lowered<Range<usize>> {
         let start = self.frame_used.next_multiple_of(align);
         self.frame_used = start + bytes;
-        if self.frame_used > MAX_LOCAL_BYTES {
+        if self.frame_used > limits::LOCAL_BYTES {
             return Err("a thread can have at most 512 KiB of local memory".into());
         }
         self.body.function.frame_bytes = self.body.function.frame_bytes.max(self.frame_used);
@@ -112,10 +130,14 @@ impl<'a> Builder<'_, 'a> {
 
     fn function(&mut self, syntax: &'a syntax::Function<'a>) -> Lowered {
         let statements = syntax.body.as_deref().unwrap_or_default();
+        self.linker
+            .module
+            .count_work(statements.len() + syntax.parameters.len() + syntax.results.len());
         let mut labels = self.labels(statements).into_iter();
         self.scopes.open(0, labels.next().unwrap_or_default())?;
         self.parameters(syntax)?;
         for statement in statements {
+            self.check_work()?;
             match statement {
                 Statement::Open => {
                     self.scopes.open(self.frame_used, labels.next().unwrap_or_default())?;
@@ -139,6 +161,16 @@ impl<'a> Builder<'_, 'a> {
             }
         }
         self.leave();
+        self.check_work()
+    }
+
+    fn check_work(&self) -> Lowered {
+        if self.linker.module.work.get() > limits::WORK {
+            return Err(format!(
+                "the kernels have more than {} statements and operations, each with the functions that it reaches",
+                limits::WORK
+            ));
+        }
         Ok(())
     }
 

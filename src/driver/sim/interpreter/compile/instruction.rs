@@ -73,7 +73,7 @@ impl<'a> Instruction<'a> {
             flush: self.has("ftz"),
             saturate: self.has("sat"),
             relu: self.has("relu"),
-            finite: self.has("satfinite"),
+            finite: false,
         }
     }
 
@@ -83,6 +83,10 @@ impl<'a> Instruction<'a> {
 
     pub fn wrong_count(&self, wanted: usize) -> String {
         format!("it takes {wanted} operands, not {}", self.operands.len())
+    }
+
+    pub fn ignore_modifiers(&mut self) {
+        self.modifiers.clear();
     }
 
     pub fn finish(self) -> Lowered {
@@ -100,7 +104,8 @@ impl<'a> Instruction<'a> {
                 "tensor cores"
             }
             "mapa" | "getctarank" | "clusterlaunchcontrol" => "clusters",
-            "mbarrier" => "asynchronous barriers",
+            "tensormap" => "bulk copies",
+            "multimem" => "multicast memory",
             _ => return "the simulator does not know this instruction".into(),
         };
         format!("the simulator has no {family}")

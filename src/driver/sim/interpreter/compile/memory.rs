@@ -7,7 +7,7 @@ use crate::driver::sim::interpreter::code::{Action, Preset, Space, Transfer};
 use crate::driver::sim::interpreter::math::{Float, Formula, Integer, Style, Test};
 use crate::driver::sim::interpreter::registers::{Class, Register};
 use crate::ptx::Type;
-use crate::ptx::syntax::{Number, Operand};
+use crate::ptx::syntax::Operand;
 
 /// How an access is ordered with those of other threads.
 struct Order {
@@ -23,6 +23,7 @@ impl<'a> Builder<'_, 'a> {
         let opcode = it.opcode;
         match opcode {
             "ld" | "ldu" | "st" | "atom" | "red" => {
+                skip_cache_hints(it);
                 let order = order(it);
                 if order.releases {
                     self.emit(Action::Fence, &[], &[]);
@@ -37,8 +38,7 @@ impl<'a> Builder<'_, 'a> {
                 }
             }
             "membar" | "fence" => {
-                order(it);
-                it.has_any(&["sc", "gl"]);
+                it.ignore_modifiers();
                 self.emit(Action::Fence, &[], &[]);
             }
             "cvta" => {
@@ -54,9 +54,10 @@ impl<'a> Builder<'_, 'a> {
             }
             "isspacep" => self.is_in_space(it)?,
             "cp" if it.has("async") => self.copy_ahead(it)?,
-            "prefetch" | "prefetchu" => {
-                self.space(it);
-                skip_cache_hints(it);
+            "mbarrier" => self.mbarrier(it)?,
+            // There are no caches to advise.
+            "prefetch" | "prefetchu" | "applypriority" | "discard" | "createpolicy" => {
+                it.ignore_modifiers();
             }
             _ => return Ok(false),
         }
@@ -73,12 +74,13 @@ impl<'a> Builder<'_, 'a> {
         self.emit(Action::Store(transfer), &[], &[self.frame, register]);
     }
 
-    fn space(&self, it: &mut Instruction<'a>) -> Space {
+    pub fn space(&self, it: &mut Instruction<'a>) -> Space {
         // A function's parameters lie in its frame.
         let parameter = if self.is_kernel { Space::Parameter } else { Space::Local };
         let space = it.take(|word| match word {
             "global" | "const" => Some(Space::Global),
-            "shared" | "shared::cta" => Some(Space::Shared),
+            // Each block is a cluster of its own.
+            "shared" | "shared::cta" | "shared::cluster" => Some(Space::Shared),
             "local" => Some(Space::Local),
             "param" | "param::func" | "param::entry" => Some(parameter),
             _ => None,
@@ -94,12 +96,10 @@ impl<'a> Builder<'_, 'a> {
         order: &Order,
     ) -> Lowered<(Transfer, Register)> {
         let (written, Address { space, base, offset }) = (self.space(it), self.address(address)?);
-        skip_cache_hints(it);
         let elements = it.choice(&[("v2", 2), ("v4", 4), ("v8", 8)]).unwrap_or(1);
         let &Order { signals, is_system_wide, .. } = order;
         let transfer = Transfer::plain(space.unwrap_or(written), offset, it.ty(is_data)?);
-        if base.class() == Class::Predicate || transfer.element.bytes() * usize::from(elements) > 32
-        {
+        if transfer.element.bytes() * usize::from(elements) > 32 {
             return Err("the operands do not fit it".into());
         }
         Ok((Transfer { elements, signals, is_system_wide, ..transfer }, base))
@@ -165,7 +165,7 @@ impl<'a> Builder<'_, 'a> {
             ("inc", Integer::Increment),
             ("dec", Integer::Decrement),
         ])?;
-        let flush = !it.has("noftz") && ty == Type::F32 && transfer.space != Space::Shared;
+        let flush = !it.has("noftz") && ty == Type::F32;
         let float = |operation| Formula::Float(operation, ty, Style { flush, ..Style::default() });
         let formula = match operation {
             _ if is_whole(ty) => Formula::Integer(operation, ty),
@@ -198,50 +198,40 @@ impl<'a> Builder<'_, 'a> {
     }
 
     fn is_in_space(&mut self, it: &mut Instruction<'a>) -> Lowered {
-        let (space, [to, address], ty) = (self.space(it), it.exactly()?, Type::U64);
-        let (to, address) = (self.output(to, Type::PRED)?, self.input(address, ty)?);
-        let (start, len) = match space {
-            Space::Global | Space::Generic => (0, Space::Shared.window()),
-            _ => (space.window(), 1 << 32),
+        let (is_constant, space, [to, address]) = (it.has("const"), self.space(it), it.exactly()?);
+        let (to, address) = (self.output(to, Type::PRED)?, self.input(address, Type::U64)?);
+        let [zero, windows] = [0, Space::Shared.window()].map(|it| self.constant(it, Type::U64));
+        let holds = match space {
+            _ if is_constant => self.is_constant(address),
+            Space::Global | Space::Generic => {
+                let inputs = [self.is_between(address, zero, windows), self.is_constant(address)];
+                self.integer_value(Integer::Xor, Type::PRED, &inputs)
+            }
+            _ => {
+                let [start, end] =
+                    [0, 1 << 32].map(|at| self.constant(space.window() + at, Type::U64));
+                self.is_between(address, start, end)
+            }
         };
-        let inputs = [self.add_constant(address, start.wrapping_neg(), ty), self.constant(len, ty)];
-        let test = Test { less: true, equal: false, greater: false, unordered: false };
-        self.compute(Formula::Compare { test, ty, flush: false }, to, &inputs);
+        self.compute(Formula::copy(Type::PRED), to, &[holds]);
         Ok(())
     }
 
-    /// `cp.async`, which is done at once, so that there is nothing to wait for.
-    fn copy_ahead(&mut self, it: &mut Instruction<'a>) -> Lowered {
-        if it.has_any(&["commit_group", "wait_group", "wait_all"]) {
-            return Ok(());
-        }
-        skip_cache_hints(it);
-        let spaces = [self.space(it), self.space(it)];
-        let size = |operand: Option<&Operand<'_>>| match operand {
-            Some(&Operand::Number(Number::Integer(bytes @ (0 | 4 | 8 | 16)))) => {
-                Ok(bytes as u8 / 4)
-            }
-            _ => Err("the simulator knows it only with constant sizes of 4, 8 or 16 bytes"),
+    fn is_constant(&mut self, address: Register) -> Register {
+        let Some((last, bytes)) = self.linker.module.last_constant else {
+            return self.constant(0, Type::PRED);
         };
-        let written = size(it.operands.get(2))?.max(1);
-        let read = size(it.operands.get(3).or(it.operands.get(2)))?.min(written);
-        let (to, from) = (self.address(&it.operands[0])?, self.address(&it.operands[1])?);
-        if spaces != [Space::Shared, Space::Global] {
-            return Err("it must copy from global to shared memory".into());
-        }
-        let transfer = |space, offset, elements| Transfer {
-            elements,
-            ..Transfer::plain(space, offset, Type::U32)
-        };
-        let mut values = vec![to.base];
-        values.extend((0..read).map(|_| self.temporary(Type::U32)));
-        if read > 0 {
-            let load = Action::Load(transfer(Space::Global, from.offset, read));
-            self.emit(load, &values[1..], &[from.base]);
-        }
-        values.resize(1 + usize::from(written), self.constant(0, Type::U32));
-        self.emit(Action::Store(transfer(Space::Shared, to.offset, written)), &[], &values);
-        Ok(())
+        let [start, last] =
+            [0, last].map(|at| self.linker.preset(Preset::Variable(at), Class::Wide));
+        let end = self.add_constant(last, bytes as u64, Type::U64);
+        self.is_between(address, start, end)
+    }
+
+    fn is_between(&mut self, address: Register, start: Register, end: Register) -> Register {
+        let ty = Type::U64;
+        let inputs =
+            [address, end].map(|it| self.integer_value(Integer::Subtract, ty, &[it, start]));
+        self.value(Formula::Compare { test: Test::LESS, ty, flush: false }, Type::PRED, &inputs)
     }
 }
 
@@ -254,11 +244,16 @@ fn order(it: &mut Instruction<'_>) -> Order {
     Order { releases, acquires, signals, is_system_wide: it.has("sys") }
 }
 
-fn skip_cache_hints(it: &mut Instruction<'_>) {
+pub(super) fn skip_cache_hints(it: &mut Instruction<'_>) {
+    if it.has("L2::cache_hint")
+        && let [operands @ .., _policy] = it.operands
+    {
+        it.operands = operands;
+    }
     let is_hint = |word: &str| {
         matches!(word, "ca" | "cg" | "cs" | "lu" | "cv" | "wb" | "wt" | "nc")
             || word.starts_with("L1")
-            || word.starts_with("L2") && word != "L2::cache_hint"
+            || word.starts_with("L2")
     };
     while it.take(|word| is_hint(word).then_some(())).is_some() {}
 }

@@ -1,7 +1,9 @@
 //! Turns a module's syntax into operations that the machine runs.
 
 mod arithmetic;
+mod asynchronous;
 mod control;
+mod convert;
 mod function;
 mod instruction;
 mod kernel;
@@ -11,10 +13,13 @@ mod names;
 mod registers;
 mod video;
 
-use rustc_hash::FxHashMap;
+use std::cell::Cell;
+
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::KernelInfo;
 use super::code::{FUNCTION_POINTERS, Kernel};
+use super::heap::HEAP_BYTES;
 use super::math::literal;
 use super::variables::{Definition, Pointer, select};
 use crate::error::Result;
@@ -26,6 +31,8 @@ pub(super) struct Code {
     pub infos: Vec<KernelInfo>,
     pub kernels: Vec<Kernel>,
     pub variables: Vec<Definition>,
+    /// The place among the variables of the memory for `malloc`.
+    pub heap: Option<usize>,
     /// The names of the source files, without their folders.
     pub files: FxHashMap<u32, String>,
 }
@@ -48,13 +55,22 @@ struct Module<'a> {
     /// The functions whose addresses are in variables.
     in_tables: Vec<usize>,
     /// The source files that are part of CUDA, where no user looks for a bug.
-    toolkit_files: Vec<u32>,
+    toolkit_files: FxHashSet<u32>,
+    /// The place of the last constant, and its size. The constants are the first variables.
+    last_constant: Option<(usize, usize)>,
+    /// What counts towards [`limits::WORK`](ptx::limits::WORK) so far.
+    work: Cell<usize>,
 }
 
 pub(super) fn compile(text: &str) -> Result<Code> {
     let syntax = ptx::parse(text)?;
     let (mut module, defined) = Module::new(&syntax);
-    let variables = defined.into_iter().map(|it| module.define(it)).collect::<Result<_>>()?;
+    let variables = defined.into_iter().map(|it| module.define(it));
+    let mut variables = variables.collect::<Result<Vec<_>>>()?;
+    let heap = module.items.contains_key("malloc").then(|| {
+        variables.push(Definition { name: "the heap".into(), bytes: HEAP_BYTES, ..<_>::default() });
+        variables.len() - 1
+    });
     let (mut infos, mut kernels) = (Vec::new(), Vec::new());
     for (id, function) in syntax.functions.iter().enumerate() {
         if function.is_kernel && function.body.is_some() {
@@ -67,7 +83,7 @@ pub(super) fn compile(text: &str) -> Result<Code> {
         }
     }
     let files = syntax.files.iter().map(|&(number, path)| (number, file_name(path).into()));
-    Ok(Code { infos, kernels, variables, files: files.collect() })
+    Ok(Code { infos, kernels, variables, heap, files: files.collect() })
 }
 
 fn file_name(path: &str) -> &str {
@@ -85,7 +101,9 @@ impl<'a> Module<'a> {
     /// Also gives the variables that need memory on each device.
     fn new(syntax: &'a syntax::Module<'a>) -> (Module<'a>, Vec<&'a syntax::Variable<'a>>) {
         let (mut items, mut defined) = (FxHashMap::default(), Vec::new());
-        for variable in &syntax.variables {
+        let mut variables: Vec<_> = syntax.variables.iter().collect();
+        variables.sort_by_key(|it| it.space != StateSpace::Constant);
+        for variable in variables {
             let item = match variable.space {
                 _ if variable.element.is_none() => Item::Unusable("is a texture or a surface"),
                 StateSpace::Shared => Item::Shared(variable),
@@ -110,7 +128,14 @@ impl<'a> Module<'a> {
         }
         let toolkit = syntax.files.iter().filter(|(_, path)| is_in_toolkit(path));
         let toolkit_files = toolkit.map(|&(number, _)| number).collect();
-        (Module { syntax, items, in_tables: Vec::new(), toolkit_files }, defined)
+        let last_constant = defined.iter().rposition(|it| it.space == StateSpace::Constant);
+        let last_constant = last_constant.map(|index| (index, defined[index].bytes));
+        let (in_tables, work) = Default::default();
+        (Module { syntax, items, in_tables, toolkit_files, last_constant, work }, defined)
+    }
+
+    fn count_work(&self, more: usize) {
+        self.work.set(self.work.get() + more);
     }
 
     fn define(&mut self, variable: &syntax::Variable<'_>) -> Result<Definition> {

@@ -8,11 +8,8 @@ use super::instruction::Lowered;
 use crate::driver::sim::interpreter::code::{Action, FUNCTION_POINTERS, Preset, Space, Target};
 use crate::driver::sim::interpreter::math::{Formula, Integer, literal};
 use crate::driver::sim::interpreter::registers::{Class, Counts, Register};
-use crate::ptx::Type;
 use crate::ptx::syntax::Operand;
-
-/// Bounds the time that looking up a name can take.
-const MAX_SCOPES: usize = 64;
+use crate::ptx::{Type, limits};
 
 #[derive(Clone, Copy)]
 pub(super) enum Symbol<'a> {
@@ -38,7 +35,7 @@ struct Scope<'a> {
 
 impl<'a> Scopes<'a> {
     pub fn open(&mut self, frame_used: usize, labels: Vec<(&'a str, Symbol<'a>)>) -> Lowered {
-        if self.0.len() == MAX_SCOPES {
+        if self.0.len() == limits::SCOPES {
             return Err("braces are nested too deeply".into());
         }
         let symbols = labels.into_iter().collect();
@@ -92,6 +89,9 @@ impl<'a> Builder<'_, 'a> {
         match own.or_else(|| self.linker.module.items.get(name).copied().map(Symbol::Item)) {
             Some(Symbol::Item(Item::Unusable(reason))) => Err(format!("`{name}` {reason}")),
             Some(symbol) => Ok(symbol),
+            None if name.starts_with('%') && name.contains("cluster") => {
+                Err("the simulator has no clusters".into())
+            }
             None => Err(format!("`{name}` is not declared")),
         }
     }
@@ -156,15 +156,19 @@ impl<'a> Builder<'_, 'a> {
     /// What stands in square brackets.
     pub fn address(&mut self, operand: &Operand<'a>) -> Lowered<Address> {
         let parts = if let Operand::Address(parts) = operand { &parts[..] } else { &[] };
-        match *parts {
-            [Operand::Name(name)] => self.named_address(name, 0, Type::U64),
-            [Operand::Offset(name, offset)] => self.named_address(name, offset, Type::U64),
+        let address = match *parts {
+            [Operand::Name(name)] => self.named_address(name, 0, Type::U64)?,
+            [Operand::Offset(name, offset)] => self.named_address(name, offset, Type::U64)?,
             [Operand::Number(number)] => {
                 let base = self.constant(literal(number, Type::U64), Type::U64);
-                Ok(Address { space: None, base, offset: 0 })
+                Address { space: None, base, offset: 0 }
             }
-            _ => Err("it needs an address in square brackets".into()),
+            _ => return Err("it needs an address in square brackets".into()),
+        };
+        if address.base.class() == Class::Predicate {
+            return Err("a predicate is not an address".into());
         }
+        Ok(address)
     }
 
     fn named_address(&mut self, name: &'a str, offset: i64, ty: Type) -> Lowered<Address> {
@@ -206,10 +210,17 @@ impl<'a> Builder<'_, 'a> {
             ("%lanemask_ge", _) => lanes(false, true, true),
             ("%lanemask_gt", _) => lanes(false, false, true),
             ("%dynamic_smem_size", _) => Preset::DynamicSharedBytes,
+            ("%total_smem_size" | "%aggr_smem_size", _) => Preset::SharedBytes,
+            ("%reserved_smem_offset_1", _) => self.linker.reserved_shared(),
             ("%nwarpid", _) => Preset::Constant(64),
             ("%nsmid", _) => Preset::Constant(1),
-            // The environment registers are zero unless a launch is cooperative.
-            ("%smid" | "%gridid" | "%envreg1" | "%envreg2", _) => Preset::Constant(0),
+            ("%smid" | "%gridid" | "%current_graph_exec", _) => Preset::Constant(0),
+            // No launch is cooperative, and nothing is counted.
+            _ if name.starts_with("%envreg") || name.starts_with("%pm") => Preset::Constant(0),
+            ("%clock_hi" | "%globaltimer_hi", _) => {
+                let (time, upper) = (self.special("%clock64", Type::U64)?, Integer::Upper);
+                return Some(self.value(Formula::Integer(upper, Type::U64), ty, &[time]));
+            }
             ("%clock" | "%clock64" | "%globaltimer" | "%globaltimer_lo", _) => {
                 let time = self.temporary(ty);
                 self.emit(Action::Clock, &[time], &[]);

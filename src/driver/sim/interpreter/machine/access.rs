@@ -7,7 +7,7 @@ use super::warp::{POLL, Turn};
 use super::word::{Word, with_word};
 use super::{Fault, Halt, Step, counted};
 use crate::driver::sim::interpreter::code::{Action, Op, Space, Transfer};
-use crate::driver::sim::interpreter::math::{Formula, Integer, extend};
+use crate::driver::sim::interpreter::math::{Formula, Integer, Style, extend};
 use crate::driver::sim::interpreter::registers::{
     Class, LANES, Mask, Register, Row, first, mask_where, members,
 };
@@ -108,6 +108,13 @@ impl Turn<'_> {
         let addresses = self.addresses(op.inputs()[0], transfer);
         self.each_reach(request, &addresses, group.mask, |turn, reach| {
             let (registers, mut changed) = (&mut turn.warp.registers, 0);
+            let formula = match formula {
+                // Only the atomics of global memory flush subnormal values.
+                Formula::Float(operation, ty, _) if reach.is_shared() => {
+                    Formula::Float(operation, ty, Style::default())
+                }
+                _ => formula,
+            };
             for lane in members(reach.mask) {
                 let input = |at| op.inputs().get(at).map_or(0, |&it| registers.get(it, lane));
                 let (b, c) = (input(1), input(2));

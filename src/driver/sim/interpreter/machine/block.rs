@@ -45,6 +45,7 @@ impl Block {
                 preset_threads(&mut warp.registers, index, launch);
             }
         }
+        let shared_bytes = kernel.shared.static_bytes + run.grid.shared_bytes;
         self.places.clear();
         for &(register, preset) in &kernel.presets {
             let value = match preset {
@@ -55,6 +56,7 @@ impl Block {
                 }
                 Preset::Variable(index) => launch.variables.addresses[index].start,
                 Preset::DynamicSharedBytes => run.grid.shared_bytes as u64,
+                Preset::SharedBytes => shared_bytes as u64,
                 Preset::Blocks(axis) => run.grid.blocks[axis] as u64,
                 Preset::Block(axis) => {
                     self.places.push((register, axis));
@@ -65,7 +67,7 @@ impl Block {
             self.warps.iter_mut().for_each(|warp| warp.registers.splat(register, value));
         }
 
-        let has_shared = kernel.shared.static_bytes + run.grid.shared_bytes > 0;
+        let has_shared = shared_bytes + kernel.shared.reserved.len() > 0;
         let bytes =
             if has_shared { kernel.shared.dynamic_start + run.grid.shared_bytes } else { 0 };
         self.common.shared.resize(bytes);
@@ -89,6 +91,7 @@ impl Block {
             warp.start(launch.kernel, Mask::MAX >> absent);
         }
         common.shared.fill(JUNK);
+        common.shared[launch.kernel.shared.reserved.clone()].fill(0);
         common.races.order_all();
         common.barriers.start(threads);
 

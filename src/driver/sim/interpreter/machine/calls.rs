@@ -6,10 +6,9 @@ use super::Step;
 use super::lanes::Group;
 use super::warp::Turn;
 use super::word::Bytes;
-use crate::driver::sim::interpreter::code::{
-    Action, Call, Callee, FUNCTION_POINTERS, Kernel, MAX_LOCAL_BYTES, Op,
-};
+use crate::driver::sim::interpreter::code::{Action, Call, Callee, FUNCTION_POINTERS, Kernel, Op};
 use crate::driver::sim::interpreter::registers::{LANES, Mask, members};
+use crate::ptx::limits;
 
 /// Frames start at multiples of this, which suits any access.
 const FRAME_ALIGN: usize = 64;
@@ -21,7 +20,7 @@ pub(super) struct Stacks {
     pub stride: usize,
     /// The end of the highest frame so far.
     pub used: usize,
-    /// Empty if the kernel calls nothing.
+    /// Empty if the kernel has no stack.
     lanes: Vec<Stack>,
 }
 
@@ -32,12 +31,15 @@ struct Stack {
     saved: Vec<u64>,
     /// How often each function has been entered and not left.
     depths: Vec<u32>,
+    /// The first local address that is not in use.
+    top: usize,
 }
 
 #[derive(Clone, Copy)]
 struct Activation {
     function: usize,
     frame: usize,
+    old_top: usize,
     /// The operation that called it.
     call: usize,
 }
@@ -46,10 +48,11 @@ impl Stacks {
     pub fn start(&mut self, kernel: &Kernel) {
         self.used = 0;
         self.grow(kernel.functions[0].frame_bytes);
-        if kernel.functions.len() > 1 {
+        if kernel.has_stack {
             self.lanes.resize_with(LANES, Stack::default);
         }
-        for Stack { calls, saved, depths } in &mut self.lanes {
+        for Stack { calls, saved, depths, top } in &mut self.lanes {
+            *top = kernel.functions[0].frame_bytes;
             calls.clear();
             saved.clear();
             depths.clear();
@@ -60,6 +63,10 @@ impl Stacks {
     /// The local address of the frame of a lane's current function.
     pub fn frame(&self, lane: usize) -> usize {
         self.current(lane).map_or(0, |activation| activation.frame)
+    }
+
+    pub fn top(&self, lane: usize) -> usize {
+        self.lanes[lane].top
     }
 
     /// Bytes of a lane's current frame.
@@ -99,15 +106,14 @@ impl Turn<'_> {
         let functions = &self.launch.kernel.functions;
         if let Callee::Function(function) = call.callee {
             members(group.mask).try_for_each(|lane| self.enter(lane, function, call, group.op))?;
-            return self.jump(group, functions[function].entry);
+            return self.repeat(group, functions[function].entry);
         }
         for lane in members(group.mask) {
             let lone = Group { mask: 1 << lane, ..group };
             match call.callee {
-                Callee::Print => {
-                    self.print(lane, call, group.op)?;
-                    self.warp.lanes.make_ready(lone.next());
-                }
+                Callee::Print => self.print(lane, call, group.op)?,
+                Callee::Allocate => self.allocate(lane, call),
+                Callee::Free => self.free(lane, call, group.op)?,
                 Callee::FailAssertion => return Err(self.fail_assertion(lane, call, group.op)?),
                 _ => {
                     let pointer = self.warp.registers.get(op.operands[0], lane);
@@ -119,9 +125,11 @@ impl Turn<'_> {
                         return Err(self.fault(lane, group.op, deed));
                     };
                     self.enter(lane, function, call, group.op)?;
-                    self.jump(lone, functions[function].entry)?;
+                    self.repeat(lone, functions[function].entry)?;
+                    continue;
                 }
             }
+            self.warp.lanes.make_ready(lone.next());
         }
         Ok(())
     }
@@ -130,9 +138,10 @@ impl Turn<'_> {
         let (kernel, warp) = (self.launch.kernel, &mut *self.warp);
         for lane in members(mask) {
             let stack = &mut warp.stacks.lanes[lane];
-            let Activation { function, frame, call: at } =
+            let Activation { function, frame, old_top, call: at } =
                 stack.calls.pop().expect("it was called");
             let callee = &kernel.functions[function];
+            stack.top = old_top;
             stack.depths[function] -= 1;
             if stack.depths[function] > 0 {
                 let saved = stack.saved.drain(stack.saved.len() - callee.registers.len()..);
@@ -148,12 +157,26 @@ impl Turn<'_> {
         }
     }
 
+    pub fn set_stack_top(&mut self, op: &Op, group: Group) -> Step {
+        for lane in members(group.mask) {
+            let (top, stacks) =
+                (self.warp.registers.get(op.operands[0], lane), &mut self.warp.stacks);
+            // Each call takes some stack, which bounds their depth.
+            if !(stacks.frame(lane) as u64..=limits::LOCAL_BYTES as u64).contains(&top) {
+                return Err(self.fault(lane, group.op, "ran out of stack in `alloca`"));
+            }
+            stacks.lanes[lane].top = top as usize;
+            stacks.grow(top as usize);
+        }
+        Ok(())
+    }
+
     fn enter(&mut self, lane: usize, function: usize, call: &Call, at: usize) -> Step {
         let (functions, stacks) = (&self.launch.kernel.functions, &mut self.warp.stacks);
-        let (caller, old_frame) = stacks.current(lane).map_or((0, 0), |it| (it.function, it.frame));
-        let frame = (old_frame + functions[caller].frame_bytes + 1).next_multiple_of(FRAME_ALIGN);
+        let (old_frame, old_top) = (stacks.frame(lane), stacks.top(lane));
+        let frame = (old_top + 1).next_multiple_of(FRAME_ALIGN);
         let (callee, stack) = (&functions[function], &mut stacks.lanes[lane]);
-        if frame + callee.frame_bytes + size_of_val(&stack.saved[..]) > MAX_LOCAL_BYTES {
+        if frame + callee.frame_bytes + size_of_val(&stack.saved[..]) > limits::LOCAL_BYTES {
             let deed = format!("ran out of stack in a call of `{}`", callee.name);
             return Err(self.fault(lane, at, deed));
         }
@@ -163,7 +186,8 @@ impl Turn<'_> {
                 .extend(callee.registers.iter().map(|&it| self.warp.registers.get(it, lane)));
         }
         stack.depths[function] += 1;
-        stack.calls.push(Activation { function, frame, call: at });
+        stack.calls.push(Activation { function, frame, old_top, call: at });
+        stack.top = frame + callee.frame_bytes;
         stacks.grow(frame + callee.frame_bytes);
         stacks.pass(lane, (old_frame, &call.arguments), (frame, &callee.parameters));
         Ok(())

@@ -117,9 +117,14 @@ impl Turn<'_> {
                     let values = members(lanes).map(|lane| values[lane]);
                     values.reduce(|a, b| formula.evaluate([a, b, 0, 0]).0).unwrap_or(0)
                 }
+                Collective::Elect => first(lanes) as u64,
                 _ => 0,
             };
-            for (&output, value) in outputs.iter().zip([result, (result != 0).into()]) {
+            let holds = match collective {
+                Collective::Elect => result == lane as u64,
+                _ => result != 0,
+            };
+            for (&output, value) in outputs.iter().zip([result, holds.into()]) {
                 registers.set(output, lane, value);
             }
         }

@@ -3,10 +3,10 @@
 mod access;
 mod barrier;
 mod block;
+mod builtins;
 mod calls;
 mod collective;
 mod lanes;
-mod print;
 mod races;
 mod regions;
 mod warp;

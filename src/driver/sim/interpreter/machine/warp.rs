@@ -12,7 +12,7 @@ use crate::driver::sim::interpreter::code::{Action, Kernel, Op};
 use crate::driver::sim::interpreter::math::Formula;
 use crate::driver::sim::interpreter::registers::{LANES, Mask, Registers, first, members};
 
-/// The jumps back that lanes make before they rest and let others run.
+/// The calls and jumps back that lanes make before they rest and let others run.
 const PATIENCE: u32 = 1 << 14;
 /// What it costs of that to read something that another thread may change.
 pub(super) const POLL: u32 = PATIENCE / 64;
@@ -173,6 +173,10 @@ impl Turn<'_> {
             Action::Frame => {
                 registers.fill(op.operands[0], mask, |lane| self.warp.stacks.frame(lane) as u64);
             }
+            Action::StackTop => {
+                registers.fill(op.operands[0], mask, |lane| self.warp.stacks.top(lane) as u64);
+            }
+            Action::SetStackTop => self.set_stack_top(op, group)?,
             Action::ActiveMask => registers.fill(op.operands[0], mask, |_| mask.into()),
             Action::Clock => {
                 let time = EPOCH.elapsed().as_nanos() as u64;
@@ -188,22 +192,35 @@ impl Turn<'_> {
         Ok(())
     }
 
-    /// A kernel that never ends comes here again and again, so this is where it can be stopped.
-    pub fn jump(&mut self, from: Group, target: usize) -> Step {
+    fn jump(&mut self, from: Group, target: usize) -> Step {
+        if target <= from.op {
+            return self.repeat(from, target);
+        }
+        self.warp.lanes.make_ready(Group { op: target, ..from });
+        Ok(())
+    }
+
+    /// A call or a jump back. A kernel that never ends comes here again and again.
+    pub fn repeat(&mut self, from: Group, target: usize) -> Step {
         let group = Group { op: target, ..from };
-        if target > from.op || self.warp.patience > 0 {
-            self.warp.patience -= u32::from(target <= from.op);
+        if self.warp.patience > 0 {
+            self.warp.patience -= 1;
             self.warp.lanes.make_ready(group);
             return Ok(());
         }
-        if self.launch.run.stop.load(Ordering::Relaxed) {
-            return Err(self.fault(first(from.mask), from.op, "was stopped"));
-        }
-        if self.launch.has_failed.load(Ordering::Relaxed) {
-            return Err(Halt::Abandoned);
-        }
+        self.heed_stop(first(from.mask), from.op)?;
         self.warp.patience = PATIENCE;
         self.warp.lanes.resting.push(group);
         Ok(())
+    }
+
+    pub fn heed_stop(&self, lane: usize, op: usize) -> Step {
+        if self.launch.run.stop.load(Ordering::Relaxed) {
+            Err(self.fault(lane, op, "was stopped"))
+        } else if self.launch.has_failed.load(Ordering::Relaxed) {
+            Err(Halt::Abandoned)
+        } else {
+            Ok(())
+        }
     }
 }

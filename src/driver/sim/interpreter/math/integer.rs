@@ -1,6 +1,6 @@
 //! Integer, logic and bit instructions, for one lane.
 
-use super::ones;
+use super::{mbarrier, ones};
 use crate::ptx::{Kind, Type};
 
 /// Which bits of a product are kept.
@@ -97,6 +97,10 @@ pub(crate) enum Integer {
     ReplaceIfEqual,
     Increment,
     Decrement,
+    /// `b` threads come to an `mbarrier`, which expects `c` more bytes.
+    Arrive {
+        drops: bool,
+    },
 }
 
 pub(super) fn read(ty: Type, bits: u64) -> i128 {
@@ -210,6 +214,7 @@ impl Integer {
             Integer::Increment => a + 1,
             Integer::Decrement if a == 0 || a > b => b,
             Integer::Decrement => a - 1,
+            Integer::Arrive { drops } => mbarrier::arrive(x, y, z, drops).into(),
         };
         result as u64
     }

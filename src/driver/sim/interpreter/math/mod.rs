@@ -7,6 +7,7 @@ mod convert;
 mod float;
 mod integer;
 mod lanes;
+pub(super) mod mbarrier;
 mod rounding;
 #[cfg(test)]
 mod tests;
@@ -15,6 +16,7 @@ mod video;
 
 use std::cmp::Ordering;
 
+pub(super) use convert::Quarter;
 pub(super) use float::{Float, Style};
 pub(super) use integer::{Integer, Part, Permute};
 pub(super) use rounding::Rounding;
@@ -38,6 +40,17 @@ pub(super) enum Formula {
         from: Type,
         style: Style,
     },
+    /// To an 8-bit float.
+    Narrow {
+        to: Quarter,
+        from: Type,
+        relu: bool,
+    },
+    /// From one, to `f16`.
+    Widen {
+        from: Quarter,
+        relu: bool,
+    },
     Video(Video),
 }
 
@@ -51,6 +64,8 @@ pub(crate) struct Test {
 }
 
 impl Test {
+    pub const LESS: Test = Test { less: true, equal: false, greater: false, unordered: false };
+
     fn holds(self, outcome: Option<Ordering>) -> bool {
         match outcome {
             Some(Ordering::Less) => self.less,
@@ -88,6 +103,8 @@ impl Formula {
                 test.holds(outcome).into()
             }
             Formula::Convert { to, from, style } => convert::convert(to, from, style, inputs[0]),
+            Formula::Narrow { to, from, relu } => to.narrow(from, relu, inputs[0]),
+            Formula::Widen { from, relu } => from.widen(relu, inputs[0]),
             Formula::Video(video) => video.evaluate(inputs),
         };
         (value, false)

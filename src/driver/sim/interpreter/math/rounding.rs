@@ -60,6 +60,11 @@ impl Format {
         Format { bits: ty.bits.into(), fraction_bits }
     }
 
+    /// One with the exponents of `f16`.
+    pub fn short(fraction_bits: u32) -> Format {
+        Format { bits: 6 + fraction_bits, fraction_bits }
+    }
+
     pub fn sign(self) -> u64 {
         1 << (self.bits - 1)
     }

@@ -20,9 +20,9 @@ pub fn find(formula: Formula, on: &[Register]) -> Option<Routine> {
         Formula::Float(operation, Type::F32, style) if style.flush => flushed(operation, on),
         Formula::Float(operation, Type::F32, _) => single(operation, on),
         Formula::Float(operation, Type::F64, style) => double(operation, style.flush, on),
-        Formula::Float(..) | Formula::Compare { flush: true, .. } | Formula::Video(_) => None,
-        Formula::Compare { test, ty, .. } => compare(test, ty, on),
+        Formula::Compare { test, ty, flush: false } => compare(test, ty, on),
         Formula::Convert { to, from, style } => convert(to, from, style, on),
+        _ => None,
     }
 }
 

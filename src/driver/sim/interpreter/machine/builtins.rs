@@ -1,4 +1,4 @@
-//! `printf` and `assert`.
+//! The functions that CUDA gives to kernels: `printf`, `assert`, `malloc` and `free`.
 
 use fish_printf::{Arg, printf_c_locale};
 
@@ -23,11 +23,14 @@ struct Values {
 impl Turn<'_> {
     /// `vprintf(format, values)`
     pub fn print(&mut self, lane: usize, call: &Call, op: usize) -> Step {
+        self.heed_stop(lane, op)?;
         let [format, next] = [0, 1].map(|index| self.argument(lane, call, index));
         let (format, mut values) =
             (self.string(lane, op, format)?, Values { lane, op, next, count: 0 });
         let (mut text, mut rest) = (String::new(), &format[..]);
-        while let Some((before, after)) = rest.split_once('%') {
+        while text.len() < OUTPUT_BYTES
+            && let Some((before, after)) = rest.split_once('%')
+        {
             text += before;
             let options = after.trim_start_matches(|it| "-+ #0123456789.*hlzjtL".contains(it));
             let options = &after[..after.len() - options.len()];
@@ -40,9 +43,22 @@ impl Turn<'_> {
         let mut output = self.launch.run.output.lock();
         let room = OUTPUT_BYTES.saturating_sub(output.len());
         output.extend(text.bytes().take(room));
-        if let Some(result) = call.results.first() {
-            let result = self.warp.stacks.in_frame(lane, result);
-            result.iter_mut().zip(values.count.to_le_bytes()).for_each(|(to, from)| *to = from);
+        self.give(lane, call, values.count.into());
+        Ok(())
+    }
+
+    /// `malloc(bytes)`
+    pub fn allocate(&mut self, lane: usize, call: &Call) {
+        let (bytes, heap) = (self.argument(lane, call, 0), self.launch.variables.heap.as_ref());
+        self.give(lane, call, heap.and_then(|heap| heap.lock().allocate(bytes)).unwrap_or(0));
+    }
+
+    /// `free(pointer)`
+    pub fn free(&mut self, lane: usize, call: &Call, op: usize) -> Step {
+        let (address, heap) = (self.argument(lane, call, 0), self.launch.variables.heap.as_ref());
+        if address != 0 && heap.and_then(|heap| heap.lock().free(address)).is_none() {
+            let deed = format!("freed address {address:#x}, which is free or not from `malloc`");
+            return Err(self.fault(lane, op, deed));
         }
         Ok(())
     }
@@ -119,6 +135,13 @@ impl Turn<'_> {
         let Some(place) = call.arguments.get(index) else { return 0 };
         let bytes = self.warp.stacks.in_frame(lane, place).iter().take(8);
         bytes.rev().fold(0, |value, &byte| value << 8 | u64::from(byte))
+    }
+
+    fn give(&mut self, lane: usize, call: &Call, value: u64) {
+        if let Some(result) = call.results.first() {
+            let result = self.warp.stacks.in_frame(lane, result);
+            result.iter_mut().zip(value.to_le_bytes()).for_each(|(to, from)| *to = from);
+        }
     }
 
     fn string(&mut self, lane: usize, op: usize, start: u64) -> Step<String> {
