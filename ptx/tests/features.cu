@@ -27,6 +27,7 @@ KERNEL(objects_on_the_heap) {
     __syncthreads();
     assert(shape->corners() == 3 + threadIdx.x % 2);
     delete shape;
+    assert(malloc(~size_t{99} + words[0]) == nullptr);
 }
 
 static __device__ __noinline__ u32 tetrahedral(u32 n) {
@@ -110,4 +111,16 @@ KERNEL(selected_bytes) {
     CHECK("vmin.s32.s32.u32.add %0, %1.b3, %2.h0, %3;", -28);
     CHECK("vshl.u32.u32.u32.clamp %0.b1, %1.b0, %2.b0, %3;", 0x2064);
     CHECK("vmad.s32.u32.u32 %0, -%1.b2, %2.b1, %3;", 100 - 255 * 3);
+}
+
+// The compiler has every thread load `sums[0]`, with no barrier after its write.
+KERNEL(a_load_lifted_out_of_its_branch) {
+    __shared__ u32 sums[128];
+    sums[threadIdx.x] = words[threadIdx.x];
+#pragma unroll 1
+    for (u32 half = 64; half > 0; half /= 2) {
+        __syncthreads();
+        if (threadIdx.x < half) sums[threadIdx.x] += sums[threadIdx.x + half];
+    }
+    if (threadIdx.x == 0) assert(sums[0] == 127 * 64);
 }

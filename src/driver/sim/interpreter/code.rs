@@ -243,11 +243,26 @@ pub(super) struct Transfer {
     pub signals: bool,
     /// Whether it is atomic for other devices too.
     pub is_system_wide: bool,
+    /// Whether threads may load it only to throw it away, so that a race does no harm.
+    pub is_speculative: bool,
+    /// Whether the processor has AVX2, and this moves whole registers in global or shared memory,
+    /// without signalling.
+    pub has_short_cut: bool,
 }
 
 impl Transfer {
     pub fn plain(space: Space, offset: i64, element: Type) -> Transfer {
-        Transfer { space, offset, element, elements: 1, signals: false, is_system_wide: false }
+        let (signals, is_system_wide, is_speculative, has_short_cut) = Default::default();
+        Transfer {
+            space,
+            offset,
+            element,
+            elements: 1,
+            signals,
+            is_system_wide,
+            is_speculative,
+            has_short_cut,
+        }
     }
 
     #[inline(always)]

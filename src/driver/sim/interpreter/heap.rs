@@ -21,7 +21,7 @@ impl Heap {
     }
 
     pub fn allocate(&mut self, bytes: u64) -> Option<u64> {
-        let bytes = bytes.max(1).checked_next_multiple_of(ALIGN)?;
+        let bytes = (bytes <= HEAP_BYTES as u64).then(|| bytes.max(1).next_multiple_of(ALIGN))?;
         let range = self.free.allocate_range(bytes).ok()?;
         self.taken.insert(range.start, range.end);
         Some(range.start)

@@ -3,6 +3,9 @@
 //! `compile` turns a module into the operations of `code`, `machine` runs them and checks what they
 //! do, and `math` says what each computes.
 
+// What only `machine::runs` uses.
+#![cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
+
 mod code;
 mod compile;
 mod heap;

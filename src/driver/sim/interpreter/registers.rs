@@ -164,6 +164,16 @@ impl Registers {
     }
 
     #[inline(always)]
+    pub fn narrow_mut(&mut self, register: Register) -> &mut Row<u32> {
+        &mut self.narrow[register.index()]
+    }
+
+    #[inline(always)]
+    pub fn wide_mut(&mut self, register: Register) -> &mut Row<u64> {
+        &mut self.wide[register.index()]
+    }
+
+    #[inline(always)]
     pub fn set_predicate(&mut self, register: Register, new: &Mask, mask: Mask) {
         let old = &mut self.predicates[register.index()];
         *old = *old & !mask | new & mask;
@@ -171,12 +181,12 @@ impl Registers {
 
     #[inline(always)]
     pub fn set_narrow(&mut self, register: Register, new: &Row<u32>, mask: Mask) {
-        self.narrow[register.index()].blend(new, mask);
+        self.narrow_mut(register).blend(new, mask);
     }
 
     #[inline(always)]
     pub fn set_wide(&mut self, register: Register, new: &Row<u64>, mask: Mask) {
-        self.wide[register.index()].blend(new, mask);
+        self.wide_mut(register).blend(new, mask);
     }
 
     /// One lane of a register of any class.

@@ -23,10 +23,16 @@ pub(super) fn routine(
         ) -> Routine {
             Box::new(move |registers, operands, mask| work(registers, operands, mask))
         }
-        let is_available = is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma");
         // SAFETY: the features have been detected.
-        is_available.then(|| unsafe { with_avx2(work) })
+        has_avx2().then(|| unsafe { with_avx2(work) })
     }
     #[cfg(not(target_arch = "x86_64"))]
     Some(Box::new(work))
+}
+
+pub(super) fn has_avx2() -> bool {
+    #[cfg(target_arch = "x86_64")]
+    return is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma");
+    #[cfg(not(target_arch = "x86_64"))]
+    false
 }

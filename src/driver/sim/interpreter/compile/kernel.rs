@@ -4,10 +4,11 @@ use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
-use super::{Module, function, layout, registers};
-use crate::driver::sim::interpreter::code::{Action, Kernel, Preset, SharedLayout, Space};
+use super::{Module, function, layout, registers, speculation};
+use crate::driver::sim::interpreter::code::{Action, Kernel, Op, Preset, SharedLayout, Space};
 use crate::driver::sim::interpreter::math::vector;
 use crate::driver::sim::interpreter::registers::{Class, Counts, Register};
+use crate::driver::sim::interpreter::simd::has_avx2;
 use crate::error::Result;
 use crate::ptx::syntax::Variable;
 use crate::ptx::{Signature, error_at, limits};
@@ -61,6 +62,8 @@ pub(super) fn compile(module: &Module<'_>, id: usize, signature: &Signature) -> 
 
     let presets = linker.presets.iter().map(|(&(preset, _), &register)| (register, preset));
     let mut presets: Vec<_> = presets.collect();
+    registers::forward_presets(&mut bodies, &presets);
+    speculation::mark(&mut bodies, &presets);
     let registers = registers::allocate(&mut bodies, &mut presets);
     if registers.total() > limits::REGISTERS {
         let reason = format!("a kernel can have at most {} registers in use", limits::REGISTERS);
@@ -88,6 +91,7 @@ pub(super) fn compile(module: &Module<'_>, id: usize, signature: &Signature) -> 
     };
 
     for op in &mut kernel.ops {
+        mark_short_cut(op);
         match op.action {
             Action::Scalar(formula) if op.outputs == 1 => {
                 if let Some(routine) = vector::find(formula, &op.operands[..=op.inputs.into()]) {
@@ -103,6 +107,20 @@ pub(super) fn compile(module: &Module<'_>, id: usize, signature: &Signature) -> 
         }
     }
     Ok(kernel)
+}
+
+fn mark_short_cut(op: &mut Op) {
+    let (transfer, values) = match &mut op.action {
+        Action::Load(transfer) => (transfer, &op.operands[..op.outputs.into()]),
+        Action::Store(transfer) => (transfer, &op.operands[1..op.inputs.into()]),
+        _ => return,
+    };
+    let (ty, space) = (transfer.element, transfer.space);
+    transfer.has_short_cut = has_avx2()
+        && matches!(space, Space::Global | Space::Shared)
+        && !transfer.signals
+        && ty.bytes() >= 4
+        && values.iter().all(|value| value.class() == Class::of(ty));
 }
 
 impl<'a> Linker<'a> {

@@ -11,6 +11,7 @@ mod layout;
 mod memory;
 mod names;
 mod registers;
+mod speculation;
 mod video;
 
 use std::cell::Cell;

@@ -19,7 +19,6 @@ struct Life {
 
 /// Renames all registers, drops the presets that are not used, and counts what is left.
 pub(super) fn allocate(bodies: &mut [Body], presets: &mut Vec<(Register, Preset)>) -> Counts {
-    forward_presets(bodies, presets);
     let lives = lives(bodies);
     let (mut counts, mut free) = (Counts::default(), <[Vec<Register>; 3]>::default());
     let (mut names, mut at) = (FxHashMap::default(), 0);
@@ -69,7 +68,7 @@ fn lives(bodies: &[Body]) -> FxHashMap<Register, Life> {
 }
 
 /// Reads a preset in place of each register that only ever gets a copy of it.
-fn forward_presets(bodies: &mut [Body], presets: &[(Register, Preset)]) {
+pub(super) fn forward_presets(bodies: &mut [Body], presets: &[(Register, Preset)]) {
     let (mut written, mut rewritten) = (FxHashSet::default(), FxHashSet::<Register>::default());
     for (op, _) in bodies.iter().flat_map(|body| &body.blocks).flatten() {
         rewritten.extend(op.outputs().iter().filter(|&&output| !written.insert(output)));

@@ -170,7 +170,7 @@ impl Turn<'_> {
             let mut reach = self.reach(request, addresses, rest)?;
             self.permit(request, &mut reach)?;
             let changed = access(self, &reach);
-            if reach.is_shared() {
+            if reach.is_shared() && !request.transfer.is_speculative {
                 self.watch(request, &reach, changed)?;
             }
             rest &= !reach.mask;
@@ -268,7 +268,7 @@ impl Turn<'_> {
             let reason = "is `shared` between devices and needs system-scope atomics such as `atomicAdd_system`";
             return Err(self.refuse(request, reach, first(reach.mask), reason));
         }
-        if request.verb == Verb::Write && self.launch.kernel.has_syncthreads {
+        if request.verb == Verb::Write {
             self.note_store(Group { op: request.op, mask: reach.mask });
         }
         let Some(written) = views.written(view) else { return Ok(()) };
@@ -294,13 +294,8 @@ impl Turn<'_> {
 
     #[inline(always)]
     fn watch(&mut self, request: Request<'_>, reach: &Reach, changed: Mask) -> Step {
-        let touch = Touch {
-            warp: self.index,
-            mask: reach.mask,
-            op: request.op as u32,
-            bytes: request.transfer.bytes() as u32,
-            signals: request.transfer.signals,
-        };
+        let group = Group { op: request.op, mask: reach.mask };
+        let touch = Touch::new(self.index, group, request.transfer);
         let addresses =
             Row::from_fn(|lane| (reach.offsets[lane] as u32) + reach.region.start as u32);
         let race = match request.verb {

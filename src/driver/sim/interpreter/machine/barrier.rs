@@ -69,7 +69,11 @@ impl Turn<'_> {
     }
 
     /// Remembers a store to a view, in case these lanes end without coming to a barrier.
+    #[inline]
     pub fn note_store(&mut self, store: Group) {
+        if !self.launch.kernel.has_syncthreads {
+            return;
+        }
         self.warp.stores.retain_mut(|earlier| {
             earlier.mask &= !store.mask;
             earlier.mask != 0

@@ -90,8 +90,14 @@ impl Block {
             let absent = ((index + 1) * LANES).saturating_sub(threads);
             warp.start(launch.kernel, Mask::MAX >> absent);
         }
-        common.shared.fill(JUNK);
-        common.shared[launch.kernel.shared.reserved.clone()].fill(0);
+        for (range, byte) in
+            [(0..common.shared.len(), JUNK), (launch.kernel.shared.reserved.clone(), 0)]
+        {
+            // `memset` is very slow on no bytes at a dangling address.
+            if !range.is_empty() {
+                common.shared[range].fill(byte);
+            }
+        }
         common.races.order_all();
         common.barriers.start(threads);
 

@@ -9,6 +9,8 @@ mod collective;
 mod lanes;
 mod races;
 mod regions;
+#[cfg(target_arch = "x86_64")]
+mod runs;
 mod warp;
 mod word;
 

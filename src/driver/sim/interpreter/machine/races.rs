@@ -5,10 +5,15 @@
 //! threads have synchronised in between, in a way that could join them. That is necessary for a real
 //! order and not quite sufficient, so a race may be missed but is never invented.
 
+use super::lanes::Group;
+use crate::driver::sim::interpreter::code::Transfer;
 use crate::driver::sim::interpreter::registers::{LANES, Mask, Row, members};
 
 /// The most reads that are put off.
 const MAX_UNSTAMPED: usize = 4096;
+
+/// The lanes of a run.
+pub(super) const RUN: usize = 8;
 
 #[derive(Default)]
 pub(super) struct Races {
@@ -20,6 +25,7 @@ pub(super) struct Races {
     is_written: bool,
     /// Reads that are not in `cells` yet. Mostly the block meets before anything is written again.
     unstamped: Vec<(Touch, u64, Row<u32>)>,
+    unstamped_runs: Vec<(Touch, u64, SharedRuns)>,
 }
 
 #[derive(Default)]
@@ -58,12 +64,19 @@ struct Stamp {
 /// One operation's access to shared memory, but for its addresses.
 #[derive(Clone, Copy)]
 pub(super) struct Touch {
-    pub warp: usize,
-    pub mask: Mask,
-    pub op: u32,
-    pub bytes: u32,
+    warp: usize,
+    mask: Mask,
+    op: u32,
+    bytes: u32,
     /// Atomic and volatile accesses do not race with each other.
-    pub signals: bool,
+    signals: bool,
+}
+
+/// Addresses that go up by `step` in each run of lanes. The step is zero, or the size of the access.
+#[derive(Clone, Copy)]
+pub(super) struct SharedRuns {
+    pub starts: [u32; LANES / RUN],
+    pub step: u32,
 }
 
 /// A lane, and the earlier access that it races with.
@@ -86,6 +99,7 @@ impl Races {
         self.clocks.met = self.clocks.tick();
         self.is_written = false;
         self.unstamped.clear();
+        self.unstamped_runs.clear();
     }
 
     /// These lanes have met.
@@ -93,7 +107,7 @@ impl Races {
     pub fn order_lanes(&mut self, warp: usize, mask: Mask, alive: Mask) {
         if self.clocks.warps.len() == 1 && mask == alive {
             self.order_all();
-        } else if self.is_written || !self.unstamped.is_empty() {
+        } else if self.is_written || self.has_unstamped() {
             let now = self.clocks.tick();
             let clock = &mut self.clocks.warps[warp];
             clock.lanes.blend(&Row([now; LANES]), mask);
@@ -118,7 +132,6 @@ impl Races {
         }
     }
 
-    #[inline(always)]
     pub fn read(&mut self, touch: Touch, addresses: &Row<u32>) -> Result<(), Race> {
         if self.is_written {
             self.check_read(touch, addresses)?;
@@ -128,6 +141,39 @@ impl Races {
         }
         self.unstamped.push((touch, self.clocks.now, *addresses));
         Ok(())
+    }
+
+    #[inline(always)]
+    pub fn read_runs(&mut self, touch: Touch, runs: SharedRuns) -> Result<(), Race> {
+        if self.is_written || self.unstamped_runs.len() == MAX_UNSTAMPED {
+            return self.read(touch, &runs.addresses());
+        }
+        self.unstamped_runs.push((touch, self.clocks.now, runs));
+        Ok(())
+    }
+
+    /// An error may be no race, since the values are not looked at.
+    pub fn write_runs(&mut self, touch: Touch, runs: SharedRuns) -> Result<(), Race> {
+        if touch.mask == Mask::MAX && runs.step == 1 << self.grain {
+            self.stamp_reads();
+            self.is_written = true;
+            let (Clocks { now, met, .. }, mut is_first) = (&self.clocks, true);
+            for (run, start) in runs.starts.into_iter().enumerate() {
+                let cells = &mut self.cells[(start >> self.grain) as usize..][..RUN];
+                let latest = |it: &Cell| it.write.time.max(it.reads[0].time).max(it.reads[1].time);
+                is_first &= cells.iter().all(|cell| latest(cell) < *met);
+                if !is_first {
+                    break;
+                }
+                for (lane, cell) in (run * RUN..).zip(cells) {
+                    cell.write = touch.stamp(lane, *now);
+                }
+            }
+            if is_first {
+                return Ok(());
+            }
+        }
+        self.write(touch, &runs.addresses(), Mask::MAX)
     }
 
     /// A lane that is not in `changed` wrote what was there already, which harms nobody.
@@ -151,6 +197,10 @@ impl Races {
         Ok(())
     }
 
+    fn has_unstamped(&self) -> bool {
+        !(self.unstamped.is_empty() && self.unstamped_runs.is_empty())
+    }
+
     fn check_read(&self, touch: Touch, addresses: &Row<u32>) -> Result<(), Race> {
         for lane in members(touch.mask) {
             let new = touch.stamp(lane, self.clocks.now);
@@ -164,9 +214,14 @@ impl Races {
     }
 
     fn stamp_reads(&mut self) {
-        for (touch, time, addresses) in &self.unstamped {
+        if !self.has_unstamped() {
+            return;
+        }
+        let runs =
+            self.unstamped_runs.drain(..).map(|(touch, time, it)| (touch, time, it.addresses()));
+        for (touch, time, addresses) in runs.chain(self.unstamped.drain(..)) {
             for lane in members(touch.mask) {
-                let new = touch.stamp(lane, *time);
+                let new = touch.stamp(lane, time);
                 for Cell { reads, .. } in &mut self.cells[touch.cells(addresses[lane], self.grain)]
                 {
                     let keeps_first =
@@ -175,7 +230,6 @@ impl Races {
                 }
             }
         }
-        self.unstamped.clear();
     }
 }
 
@@ -202,6 +256,17 @@ impl Clocks {
 
 impl Touch {
     #[inline(always)]
+    pub fn new(warp: usize, Group { op, mask }: Group, transfer: &Transfer) -> Touch {
+        Touch {
+            warp,
+            mask,
+            op: op as u32,
+            bytes: transfer.bytes() as u32,
+            signals: transfer.signals,
+        }
+    }
+
+    #[inline(always)]
     fn stamp(&self, lane: usize, time: u64) -> Stamp {
         Stamp {
             time,
@@ -214,6 +279,12 @@ impl Touch {
     #[inline(always)]
     fn cells(&self, address: u32, grain: u32) -> std::ops::Range<usize> {
         (address >> grain) as usize..((address + self.bytes) >> grain) as usize
+    }
+}
+
+impl SharedRuns {
+    fn addresses(&self) -> Row<u32> {
+        Row::from_fn(|lane| self.starts[lane / RUN] + (lane % RUN) as u32 * self.step)
     }
 }
 

@@ -93,6 +93,20 @@ impl Turn<'_> {
                 continue;
             }
             match &op.action {
+                #[cfg(target_arch = "x86_64")]
+                Action::Load(transfer) if transfer.has_short_cut => {
+                    // SAFETY: it has a short cut only with AVX2.
+                    if unsafe { self.load_runs(op, transfer, group) }.is_none() {
+                        self.load(op, transfer, group)?;
+                    }
+                }
+                #[cfg(target_arch = "x86_64")]
+                Action::Store(transfer) if transfer.has_short_cut => {
+                    // SAFETY: as above.
+                    if unsafe { self.store_runs(op, transfer, group) }.is_none() {
+                        self.store(op, transfer, group)?;
+                    }
+                }
                 Action::Load(transfer) => self.load(op, transfer, group)?,
                 Action::Store(transfer) => self.store(op, transfer, group)?,
                 &Action::Branch(target) if mask == active && target >= at => at = target,

@@ -10,8 +10,9 @@ use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64, Ordering};
 /// An unsigned integer in memory. Values are extended to 64 bits.
 ///
 /// # Safety
-/// Each function needs an aligned address of valid memory whose provenance is exposed.
-pub(super) trait Word {
+/// Each unsafe function needs an aligned address of valid memory whose provenance is exposed.
+pub(super) trait Word: bytemuck::Pod + Into<u64> {
+    fn cut(value: u64) -> Self;
     unsafe fn load(address: u64) -> u64;
     unsafe fn store(address: u64, value: u64);
     /// Gives the old value.
@@ -21,6 +22,11 @@ pub(super) trait Word {
 macro_rules! words {
     ($($word:ty: $atomic:ty),*) => {$(
         impl Word for $word {
+            #[inline(always)]
+            fn cut(value: u64) -> $word {
+                value as $word
+            }
+
             #[inline(always)]
             unsafe fn load(address: u64) -> u64 {
                 // SAFETY: passed on to the caller.

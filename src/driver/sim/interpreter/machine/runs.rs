@@ -1,0 +1,214 @@
+//! A short cut, with AVX2, for the loads and stores that kernels spend their time in: each eight
+//! lanes use one address, or neighbouring ones, so that only the ends of four runs need checking.
+//!
+//! Whatever is not plainly right is left untouched for `access`, which explains it.
+
+use std::arch::asm;
+use std::arch::x86_64::*;
+
+use bytemuck::{cast, cast_slice, cast_slice_mut};
+
+use super::lanes::Group;
+use super::races::{RUN, SharedRuns, Touch};
+use super::regions::{Owner, Region};
+use super::warp::Turn;
+use super::word::Word;
+use crate::driver::sim::interpreter::code::{Op, Space, Transfer};
+use crate::driver::sim::interpreter::registers::{Class, LANES, Mask, Row, members};
+use crate::plan::Mode;
+
+/// The addresses of all lanes, also of those that are not running.
+#[derive(Clone, Copy)]
+struct Runs {
+    starts: [u64; LANES / RUN],
+    /// From one lane to the next: zero, or the size of the access.
+    step: u64,
+}
+
+impl Turn<'_> {
+    /// `None` if it has not been done.
+    #[target_feature(enable = "avx2")]
+    pub fn load_runs(&mut self, op: &Op, transfer: &Transfer, group: Group) -> Option<()> {
+        let (runs, region) = self.runs(op, transfer)?;
+        let mut base = 0;
+        if transfer.space == Space::Shared {
+            base = self.common.shared.address();
+            if !transfer.is_speculative {
+                let touch = Touch::new(self.index, group, transfer);
+                self.common.races.read_runs(touch, runs.in_shared_memory()).ok()?;
+            }
+        } else if let Owner::View(view) = region.owner {
+            (self.launch.views.mode(view) != Mode::Overwrite).then_some(())?;
+        }
+        for &output in op.outputs() {
+            let registers = &mut self.warp.registers;
+            // SAFETY: the runs have been checked.
+            base += unsafe {
+                match output.class() {
+                    Class::Narrow => runs.load(base, registers.narrow_mut(output), group.mask),
+                    _ => runs.load(base, registers.wide_mut(output), group.mask),
+                }
+            };
+        }
+        Some(())
+    }
+
+    /// `None` if it has not been done.
+    #[target_feature(enable = "avx2")]
+    pub fn store_runs(&mut self, op: &Op, transfer: &Transfer, group: Group) -> Option<()> {
+        let ((runs, region), views) = (self.runs(op, transfer)?, &self.launch.views);
+        let mut base = 0;
+        match region.owner {
+            Owner::View(view) if views.mode(view) != Mode::Read => {
+                if let Some(written) = views.written(view) {
+                    (group.mask == Mask::MAX && runs.step != 0).then_some(())?;
+                    for start in runs.starts {
+                        let start = start - region.start;
+                        written.insert(start..start + RUN as u64 * runs.step);
+                    }
+                }
+                self.note_store(group);
+            }
+            Owner::SharedVariable(_) | Owner::DynamicShared => {
+                let touch = Touch::new(self.index, group, transfer);
+                self.common.races.write_runs(touch, runs.in_shared_memory()).ok()?;
+                base = self.common.shared.address();
+            }
+            _ => return None,
+        }
+        for &input in &op.inputs()[1..] {
+            let registers = &self.warp.registers;
+            // SAFETY: the runs have been checked.
+            base += unsafe {
+                match input.class() {
+                    Class::Narrow => runs.store(base, registers.narrow(input), group.mask),
+                    _ => runs.store(base, registers.wide(input), group.mask),
+                }
+            };
+        }
+        Some(())
+    }
+
+    /// Runs that are aligned, and the region in which they all lie.
+    #[inline(always)]
+    fn runs(&self, op: &Op, transfer: &Transfer) -> Option<(Runs, Region)> {
+        let (address, registers) = (op.inputs()[0], &self.warp.registers);
+        let bytes = transfer.bytes() as u64;
+        // SAFETY: this is only part of functions that have AVX2.
+        let runs = unsafe {
+            match address.class() {
+                Class::Wide => Runs::of_wide(registers.wide(address), transfer.offset, bytes),
+                _ => Runs::of_narrow(registers.narrow(address), transfer.offset, bytes),
+            }
+        }?;
+        let span = bytes + (RUN as u64 - 1) * runs.step;
+        let region = self.find_region(transfer.space, |it| it.holds(runs.starts[0], span))?;
+        let (mut furthest, mut bits) = (0, 0);
+        for start in runs.starts {
+            (furthest, bits) = (start.wrapping_sub(region.start).max(furthest), bits | start);
+        }
+        (furthest <= region.bytes - span && bits & (bytes - 1) == 0).then_some((runs, region))
+    }
+}
+
+impl Runs {
+    #[inline]
+    #[target_feature(enable = "avx2")]
+    fn of_narrow(row: &Row<u32>, offset: i64, bytes: u64) -> Option<Runs> {
+        let step = if row[0] == row[1] { 0 } else { bytes };
+        let steps =
+            _mm256_mullo_epi32(cast([0, 1, 2, 3, 4, 5, 6, 7]), _mm256_set1_epi32(step as i32));
+        let (mut flaws, mut starts) = (_mm256_setzero_si256(), [0; LANES / RUN]);
+        for (start, &run) in starts.iter_mut().zip(row.as_chunks::<RUN>().0) {
+            let wanted = _mm256_add_epi32(_mm256_set1_epi32(run[0].cast_signed()), steps);
+            flaws = _mm256_or_si256(flaws, _mm256_xor_si256(cast(run), wanted));
+            *start = run[0].wrapping_add(offset as u32).into();
+        }
+        (_mm256_testz_si256(flaws, flaws) != 0).then_some(Runs { starts, step })
+    }
+
+    #[inline]
+    #[target_feature(enable = "avx2")]
+    fn of_wide(row: &Row<u64>, offset: i64, bytes: u64) -> Option<Runs> {
+        let step = if row[0] == row[1] { 0 } else { bytes };
+        let lanes: [__m256i; 2] = cast([0u64, 1, 2, 3, 4, 5, 6, 7]);
+        let (mut flaws, mut starts) = (_mm256_setzero_si256(), [0; LANES / RUN]);
+        for (start, &run) in starts.iter_mut().zip(row.as_chunks::<RUN>().0) {
+            for (half, lanes) in cast::<_, [__m256i; 2]>(run).into_iter().zip(lanes) {
+                let steps = _mm256_mul_epu32(lanes, _mm256_set1_epi64x(step.cast_signed()));
+                let wanted = _mm256_add_epi64(_mm256_set1_epi64x(run[0].cast_signed()), steps);
+                flaws = _mm256_or_si256(flaws, _mm256_xor_si256(half, wanted));
+            }
+            *start = run[0].wrapping_add_signed(offset);
+        }
+        (_mm256_testz_si256(flaws, flaws) != 0).then_some(Runs { starts, step })
+    }
+
+    #[inline(always)]
+    fn in_shared_memory(self) -> SharedRuns {
+        let [a, b, c, d] = self.starts;
+        SharedRuns { starts: [a as u32, b as u32, c as u32, d as u32], step: self.step as u32 }
+    }
+
+    #[inline(always)]
+    fn address(self, base: u64, lane: usize) -> u64 {
+        base + self.starts[lane / RUN] + (lane % RUN) as u64 * self.step
+    }
+
+    /// Gives the bytes of a value.
+    ///
+    /// # Safety
+    /// The runs, moved by `base`, must be valid.
+    #[inline]
+    #[target_feature(enable = "avx2")]
+    unsafe fn load<W: Word>(self, base: u64, row: &mut Row<W>, mask: Mask) -> u64 {
+        let size = size_of::<W>();
+        if mask != Mask::MAX || self.step > size as u64 {
+            for lane in members(mask) {
+                // SAFETY: passed on to the caller.
+                row[lane] = W::cut(unsafe { W::load(self.address(base, lane)) });
+            }
+            return size as u64;
+        }
+        for (index, vector) in cast_slice_mut::<W, __m256i>(&mut row.0).iter_mut().enumerate() {
+            let address = self.address(base, index * 32 / size);
+            // SAFETY: passed on to the caller. The instruction acts as a relaxed load of each word,
+            // which an intrinsic does not promise.
+            unsafe {
+                match (self.step, size) {
+                    (0, 4) => *vector = _mm256_set1_epi32(W::load(address) as i32),
+                    (0, _) => *vector = _mm256_set1_epi64x(W::load(address).cast_signed()),
+                    _ => {
+                        asm!("vmovdqu {}, [{}]", out(ymm_reg) *vector, in(reg) address, options(nostack, readonly, preserves_flags))
+                    }
+                }
+            }
+        }
+        size as u64
+    }
+
+    /// Gives the bytes of a value.
+    ///
+    /// # Safety
+    /// The runs, moved by `base`, must be valid for writing.
+    #[inline]
+    #[target_feature(enable = "avx2")]
+    unsafe fn store<W: Word>(self, base: u64, row: &Row<W>, mask: Mask) -> u64 {
+        let size = size_of::<W>();
+        if mask != Mask::MAX || self.step != size as u64 {
+            for lane in members(mask) {
+                // SAFETY: passed on to the caller.
+                unsafe { W::store(self.address(base, lane), row[lane].into()) };
+            }
+            return size as u64;
+        }
+        for (index, &vector) in cast_slice::<W, __m256i>(&row.0).iter().enumerate() {
+            let address = self.address(base, index * 32 / size);
+            // SAFETY: as in `load`.
+            unsafe {
+                asm!("vmovdqu [{}], {}", in(reg) address, in(ymm_reg) vector, options(nostack, preserves_flags))
+            };
+        }
+        size as u64
+    }
+}
