@@ -55,7 +55,8 @@ impl Bugs {
     ) -> Result<()> {
         let kernel = self.rt.load_ptx(include_str!("../../ptx/tests/bugs.ptx"))?.kernel(name)?;
         // SAFETY: the simulator refuses every access outside the views.
-        Ok(unsafe { self.rt.devices()[device].launch(&kernel, grid, arguments)? })
+        unsafe { self.rt.devices()[device].launch(&kernel, grid, arguments)? };
+        Ok(())
     }
 
     fn run(&self, name: &str, grid: Grid, arguments: impl Arguments) -> Result<()> {
