@@ -7,7 +7,7 @@ use super::warp::{POLL, Turn};
 use super::word::{Word, with_word};
 use super::{Fault, Halt, Step, counted};
 use crate::driver::sim::interpreter::code::{Action, Op, Space, Transfer};
-use crate::driver::sim::interpreter::math::{Formula, Integer, extend};
+use crate::driver::sim::interpreter::math::{Formula, Integer, Style, extend};
 use crate::driver::sim::interpreter::registers::{
     Class, LANES, Mask, Register, Row, first, mask_where, members,
 };
@@ -108,6 +108,13 @@ impl Turn<'_> {
         let addresses = self.addresses(op.inputs()[0], transfer);
         self.each_reach(request, &addresses, group.mask, |turn, reach| {
             let (registers, mut changed) = (&mut turn.warp.registers, 0);
+            let formula = match formula {
+                // Only the atomics of global memory flush subnormal values.
+                Formula::Float(operation, ty, _) if reach.is_shared() => {
+                    Formula::Float(operation, ty, Style::default())
+                }
+                _ => formula,
+            };
             for lane in members(reach.mask) {
                 let input = |at| op.inputs().get(at).map_or(0, |&it| registers.get(it, lane));
                 let (b, c) = (input(1), input(2));
@@ -163,7 +170,7 @@ impl Turn<'_> {
             let mut reach = self.reach(request, addresses, rest)?;
             self.permit(request, &mut reach)?;
             let changed = access(self, &reach);
-            if reach.is_shared() {
+            if reach.is_shared() && !request.transfer.is_speculative {
                 self.watch(request, &reach, changed)?;
             }
             rest &= !reach.mask;
@@ -261,7 +268,7 @@ impl Turn<'_> {
             let reason = "is `shared` between devices and needs system-scope atomics such as `atomicAdd_system`";
             return Err(self.refuse(request, reach, first(reach.mask), reason));
         }
-        if request.verb == Verb::Write && self.launch.kernel.has_syncthreads {
+        if request.verb == Verb::Write {
             self.note_store(Group { op: request.op, mask: reach.mask });
         }
         let Some(written) = views.written(view) else { return Ok(()) };
@@ -287,13 +294,8 @@ impl Turn<'_> {
 
     #[inline(always)]
     fn watch(&mut self, request: Request<'_>, reach: &Reach, changed: Mask) -> Step {
-        let touch = Touch {
-            warp: self.index,
-            mask: reach.mask,
-            op: request.op as u32,
-            bytes: request.transfer.bytes() as u32,
-            signals: request.transfer.signals,
-        };
+        let group = Group { op: request.op, mask: reach.mask };
+        let touch = Touch::new(self.index, group, request.transfer);
         let addresses =
             Row::from_fn(|lane| (reach.offsets[lane] as u32) + reach.region.start as u32);
         let race = match request.verb {

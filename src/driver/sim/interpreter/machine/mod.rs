@@ -3,12 +3,14 @@
 mod access;
 mod barrier;
 mod block;
+mod builtins;
 mod calls;
 mod collective;
 mod lanes;
-mod print;
 mod races;
 mod regions;
+#[cfg(target_arch = "x86_64")]
+mod runs;
 mod warp;
 mod word;
 
