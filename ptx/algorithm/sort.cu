@@ -159,7 +159,7 @@ KERNEL sum_counts(u64* group_counts, u32 groups, u32 parts, const Survey* survey
         count_keys<u##BITS>(records, len, key, shift, group_tiles, tile_starts, group_counts,      \
                             surveys);                                                              \
     }                                                                                              \
-    extern "C" __global__ void __launch_bounds__(THREADS, 5) move_records_##BITS(                  \
+    extern "C" __global__ void __launch_bounds__(THREADS, 3) move_records_##BITS(                  \
         const u32* records, u64 len, Key key, const Summary* summary, u32 pass, u32 group_tiles,   \
         const u32* tile_starts, const u64* group_starts, const u32* from, u32* to, u32 words,      \
         u8* next_digits) {                                                                         \

@@ -2,7 +2,8 @@
 #pragma once
 #include "records.cuh"
 
-constexpr u32 ITEMS = 8;
+// Longer tiles write longer runs, and leave room for fewer blocks. This was fastest on an H200.
+constexpr u32 ITEMS = 12;
 constexpr u32 TILE = THREADS * ITEMS;
 constexpr u32 DIGITS = 256;
 static_assert(DIGITS == THREADS, "a thread looks after one digit");

@@ -41,7 +41,8 @@ static __device__ __noinline__ u32 tetrahedral(u32 n) {
 }
 
 KERNEL(arrays_on_the_stack) {
-    u32 n = threadIdx.x % 40 + 1;
+    // A GPU gives a thread 1 KiB of stack.
+    u32 n = threadIdx.x % 4 + 1;
     assert(tetrahedral(n) == n * (n + 1) * (n + 2) / 6);
 }
 

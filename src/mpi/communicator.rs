@@ -1,10 +1,11 @@
 //! MPI's calls, with their errors as values.
 //!
 //! The `mpi` crate's safe layer ignores result codes and panics on a dropped request, so this uses
-//! its raw one. Nothing here blocks inside MPI, where a wait would burn a core and could not be left.
+//! its raw one. Nothing here waits for another rank inside MPI, where a wait would burn a core and
+//! could not be left.
 
 use std::ffi::{CStr, c_int};
-use std::mem::MaybeUninit;
+use std::mem::{ManuallyDrop, MaybeUninit};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -72,6 +73,39 @@ pub(super) unsafe fn finalize() -> Result<()> {
     unsafe { call!(MPI_Finalize()) }
 }
 
+/// A send that has begun. Dropping it leaks its memory, which MPI may still read.
+pub(super) struct Sending {
+    request: MPI_Request,
+    bytes: ManuallyDrop<Vec<u8>>,
+}
+
+/// A message that is ours to take, on any thread.
+pub(super) struct Incoming {
+    message: ffi::MPI_Message,
+    pub len: usize,
+    pub tag: c_int,
+}
+
+// SAFETY: it exists only at `MPI_THREAD_MULTIPLE`.
+unsafe impl Send for Incoming {}
+
+impl Incoming {
+    /// It must fit, and MPI must still be running.
+    pub fn take(mut self, bytes: &mut [u8]) -> Result<()> {
+        let (start, room) = (bytes.as_mut_ptr().cast(), bytes.len() as c_int);
+        // SAFETY: the message is taken once, and the call returns when MPI is done with the memory.
+        unsafe {
+            call!(MPI_Mrecv(
+                start,
+                room,
+                ffi::RSMPI_UINT8_T,
+                &mut self.message,
+                ffi::RSMPI_STATUS_IGNORE
+            ))
+        }
+    }
+}
+
 /// A duplicate, so that our messages never meet the application's.
 pub(super) struct Communicator {
     raw: MPI_Comm,
@@ -117,28 +151,32 @@ impl Communicator {
         unsafe { call!(MPI_Comm_free(&mut { self.raw })) }
     }
 
-    /// Gives the memory back once MPI is done with it.
-    pub fn send(&self, bytes: Vec<u8>, to: usize, tag: c_int) -> Result<Vec<u8>> {
+    pub fn begin_send(&self, bytes: Vec<u8>, to: usize, tag: c_int) -> Result<Sending> {
+        self.refuse_if_abandoned()?;
         let (start, len) = (bytes.as_ptr().cast(), bytes.len() as c_int);
         // SAFETY: the memory is kept until the request has ended, or for ever.
-        let sent = self.complete(|| unsafe {
+        let request = unsafe {
             query!(MPI_Isend(start, len, ffi::RSMPI_UINT8_T, to as c_int, tag, self.raw))
-        });
-        keep_unless(sent, bytes)
+        }?;
+        Ok(Sending { request, bytes: ManuallyDrop::new(bytes) })
     }
 
-    /// Gives the length and the tag of the next message from a rank, which must fit.
-    pub fn receive(&self, bytes: &mut [u8], from: usize) -> Result<(usize, c_int)> {
-        // SAFETY: the communicator exists. A message is taken only once it has begun to arrive, and
-        // then to its end, so MPI never keeps the memory.
+    /// Gives the memory back once MPI is done with it.
+    pub fn end_send(&self, Sending { request, bytes }: Sending) -> Result<Vec<u8>> {
+        self.complete(|| Ok(request)).map(|()| ManuallyDrop::into_inner(bytes))
+    }
+
+    /// Waits until the next message from a rank has begun to arrive.
+    pub fn next_from(&self, from: usize) -> Result<Incoming> {
+        // SAFETY: the communicator exists, and zero is a value of both types.
         unsafe {
-            let (from, any_tag, ignored) =
-                (from as c_int, ffi::RSMPI_ANY_TAG, ffi::RSMPI_STATUS_IGNORE);
-            self.wait(|found| call!(MPI_Iprobe(from, any_tag, self.raw, found, ignored)))?;
-            let (start, room, byte) =
-                (bytes.as_mut_ptr().cast(), bytes.len() as c_int, ffi::RSMPI_UINT8_T);
-            let status: MPI_Status = query!(MPI_Recv(start, room, byte, from, any_tag, self.raw))?;
-            Ok((query!(MPI_Get_count(&status, byte))? as usize, status.MPI_TAG))
+            let (mut message, mut status): (_, MPI_Status) = std::mem::zeroed();
+            let (from, any_tag) = (from as c_int, ffi::RSMPI_ANY_TAG);
+            self.wait(|found| {
+                call!(MPI_Improbe(from, any_tag, self.raw, found, &mut message, &mut status))
+            })?;
+            let len = query!(MPI_Get_count(&status, ffi::RSMPI_UINT8_T))? as usize;
+            Ok(Incoming { message, len, tag: status.MPI_TAG })
         }
     }
 

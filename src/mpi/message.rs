@@ -2,23 +2,27 @@
 //!
 //! A send is planned as downloads, whose results a thread puts on the wire in order. So it holds up
 //! no lane, whenever its receiver comes. A receive is planned as arrivals in a few slots on the
-//! host, each followed by an upload, and another thread fills the slots.
+//! host, each followed by an upload, and other threads fill the slots.
 
+use std::collections::VecDeque;
 use std::ffi::c_int;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use crossbeam::channel::{self, Receiver, RecvTimeoutError, Sender};
+use crossbeam::channel::{self, Receiver, Sender};
 
-use super::communicator::{Communicator, failure};
+use super::communicator::{Communicator, Incoming, failure};
+use crate::threads::ThreadPool;
 use crate::worker::Vacancy;
 use crate::{Buffer, Element, Error, Pending, Result, Runtime, View};
 
 const CHUNK_BYTES: usize = 2 << 20;
 /// A chunk's upload is planned after the arrival of this many more, so the wire never waits for it.
-const AHEAD: usize = 2;
-const SLOTS: usize = 8;
+const AHEAD: usize = 5;
+const SLOTS: usize = 12;
+/// The chunks on the wire at once. Within a node, each is a copy that takes a core.
+const AT_ONCE: usize = 4;
 /// The memory of sent chunks serves later ones, until none has been sent for this long.
 const KEEP_SPARES: Duration = Duration::from_secs(1);
 
@@ -47,9 +51,12 @@ fn spawn<R: Send + 'static>(
         .map_err(Error::system("start a thread for MPI"))
 }
 
+/// A download and its tag.
+type Chunk = (Pending<Vec<u8>>, c_int);
+
 /// The way to one rank.
 pub(super) struct Outbox {
-    queue: Sender<(Pending<Vec<u8>>, c_int)>,
+    queue: Sender<Chunk>,
     spares: Receiver<Vec<u8>>,
     thread: JoinHandle<Result<()>>,
 }
@@ -58,18 +65,7 @@ impl Outbox {
     pub fn new(wire: Arc<Communicator>, to: usize) -> Result<Outbox> {
         let ((queue, chunks), (spend, spares)) = (channel::unbounded(), channel::unbounded());
         let unused = spares.clone();
-        let post = move || loop {
-            let next = chunks.recv_timeout(KEEP_SPARES).or_else(|_: RecvTimeoutError| {
-                unused.try_iter().for_each(drop);
-                chunks.recv()
-            });
-            let Ok((chunk, tag)): Result<(Pending<Vec<u8>>, _), _> = next else { return Ok(()) };
-            let (bytes, tag) = match chunk.wait() {
-                Ok(bytes) => (bytes, tag),
-                Err(error) => (error.to_string().bytes().take(CHUNK_BYTES).collect(), tag | FAILED),
-            };
-            _ = spend.send(wire.send(bytes, to, tag)?);
-        };
+        let post = move || post(&wire, to, &chunks, &spend, &unused);
         Ok(Outbox { queue, spares, thread: spawn("multigpu-send", post)? })
     }
 
@@ -95,6 +91,39 @@ impl Outbox {
     }
 }
 
+/// Puts chunks on the wire in order, until no more can come.
+fn post(
+    wire: &Communicator,
+    to: usize,
+    chunks: &Receiver<Chunk>,
+    spend: &Sender<Vec<u8>>,
+    spares: &Receiver<Vec<u8>>,
+) -> Result<()> {
+    let (mut sending, mut next) = (VecDeque::new(), None::<Chunk>);
+    loop {
+        next = next.or_else(|| chunks.try_recv().ok());
+        let ready =
+            next.as_mut().filter(|_| sending.len() < AT_ONCE).and_then(|(it, _)| it.try_wait());
+        // MPI moves data only while it is called, so nothing else is waited for during a send.
+        if ready.is_none()
+            && let Some(oldest) = sending.pop_front()
+        {
+            _ = spend.send(wire.end_send(oldest)?);
+            continue;
+        }
+        let next = next.take().or_else(|| chunks.recv_timeout(KEEP_SPARES).ok()).or_else(|| {
+            spares.try_iter().for_each(drop);
+            chunks.recv().ok()
+        });
+        let Some((chunk, tag)) = next else { return Ok(()) };
+        let (bytes, tag) = match ready.unwrap_or_else(|| chunk.wait()) {
+            Ok(bytes) => (bytes, tag),
+            Err(error) => (error.to_string().bytes().take(CHUNK_BYTES).collect(), tag | FAILED),
+        };
+        sending.push_back(wire.begin_send(bytes, to, tag)?);
+    }
+}
+
 /// What a slot is waiting for.
 #[derive(Clone, Copy)]
 struct Expected {
@@ -116,12 +145,18 @@ impl Inbox {
     pub fn new(runtime: &Runtime, wire: Arc<Communicator>, from: usize) -> Result<Inbox> {
         let slots = (0..SLOTS).map(|_| runtime.host_buffer(vec![0; CHUNK_BYTES]));
         let (queue, turns) = channel::unbounded::<Receiver<_>>();
+        let takers = ThreadPool::new("multigpu-take", AT_ONCE)?;
         let take = move || {
             let mut reader = Reader { wire, from, ended: None };
             // Slots become free in any order, and must be filled in that of their chunks.
             for (mut vacancy, expected) in turns.iter().filter_map(|turn| turn.recv().ok()) {
-                let outcome = reader.read(Vacancy::bytes(&mut vacancy), expected);
-                vacancy.close(outcome);
+                match reader.next(Vacancy::bytes(&mut vacancy), expected) {
+                    Ok(chunk) => takers.spawn_fifo(move || {
+                        let outcome = chunk.take(vacancy.bytes());
+                        vacancy.close(outcome);
+                    }),
+                    Err(error) => vacancy.close(Err(error)),
+                }
             }
         };
         let slots = slots.collect::<Result<_>>()?;
@@ -165,25 +200,27 @@ struct Reader {
 }
 
 impl Reader {
-    fn read(&mut self, slot: &mut [u8], expected: Expected) -> Result<()> {
+    /// The chunk that was expected. Any other is used up in `slot`.
+    fn next(&mut self, slot: &mut [u8], expected: Expected) -> Result<Incoming> {
         if let Some(error) = self.ended.take().filter(|_| !expected.is_first) {
             return Err(self.ended.insert(error).clone());
         }
-        let (from, (bytes, mut tag)) = (self.from, self.wire.receive(slot, self.from)?);
-        let error = if tag & FAILED != 0 {
-            failure(format!(
-                "rank {from} failed to send: {}",
-                String::from_utf8_lossy(&slot[..bytes])
-            ))
-        } else if (bytes, tag == LAST) != (expected.bytes, expected.is_last) {
-            failure(format!(
-                "the view that rank {from} sent is not as long as the one that receives it"
-            ))
-        } else {
-            return Ok(());
-        };
+        let (from, chunk) = (self.from, self.wire.next_from(self.from)?);
+        let (len, mut tag) = (chunk.len, chunk.tag);
+        if (len, tag) == (expected.bytes, if expected.is_last { LAST } else { 0 }) {
+            return Ok(chunk);
+        }
+        chunk.take(slot)?;
+        let error = failure(match tag & FAILED {
+            0 => {
+                format!("the view that rank {from} sent is not as long as the one that receives it")
+            }
+            _ => format!("rank {from} failed to send: {}", String::from_utf8_lossy(&slot[..len])),
+        });
         while expected.is_last && tag & LAST == 0 {
-            tag = self.wire.receive(slot, from)?.1;
+            let surplus = self.wire.next_from(from)?;
+            tag = surplus.tag;
+            surplus.take(slot)?;
         }
         self.ended = (tag & LAST != 0).then(|| error.clone());
         Err(error)

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 
 use super::engine::refuse_to_wait;
 use crate::error::{Error, Result};
-use crate::os::Birth;
+use crate::fork::Birth;
 use crate::plan::Observer;
 use crate::worker::{is_worker_thread, spin_until};
 

@@ -19,7 +19,7 @@ use super::traffic::{Meter, Traffic};
 use super::{Operation, Task, Workspace};
 use crate::driver::Driver;
 use crate::error::{Error, Result};
-use crate::os::Birth;
+use crate::fork::Birth;
 use crate::plan::{Claim, Executor, Fence, Lane};
 use crate::topology::Topology;
 use crate::trace::{Span, Trace};

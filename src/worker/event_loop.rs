@@ -84,7 +84,6 @@ impl Worker {
     pub fn run(mut self, parker: &Parker, requests: Receiver<Request>) {
         IS_WORKER.set(true);
         CREW.set(Arc::downgrade(&self.tools.crew));
-        crate::os::allow_short_naps();
         let mut idle_since = Instant::now();
         loop {
             if self.turn(&requests) || spin_until(|| self.turn(&requests)) {

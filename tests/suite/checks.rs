@@ -272,6 +272,11 @@ fn an_endless_kernel_is_stopped() -> Result<()> {
 }
 
 fn kernels_that_check_themselves_pass() -> Result<()> {
+    // A failed `assert` ends the card for the process.
+    support::in_child("checks::kernels_that_check_themselves_pass", run_the_features).map(drop)
+}
+
+fn run_the_features() -> Result<()> {
     let rt = support::open()?;
     let device = &rt.devices()[0];
     let is_able = support::is_simulated() || device.info().compute_capability >= (9, 0);

@@ -127,7 +127,7 @@ fn random_arrays_equal_the_stable_sort() -> Result<()> {
             let mut length = || match random.u8(..6) {
                 0 => 0,
                 1 => random.usize(..3),
-                2 => random.usize(2040..2060),
+                2 => random.usize(3060..3080),
                 _ => random.usize(..9000 / devices),
             };
             let lengths: Vec<usize> = (0..devices).map(|_| length()).collect();

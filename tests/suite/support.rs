@@ -154,6 +154,9 @@ pub fn in_child(test: &str, body: impl FnOnce() -> Result<()>) -> Result<Output>
         Command::new(env::current_exe()?).args(["--exact", test]).env(MARK, "1").output()?;
     let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
     let (stdout, stderr) = (text(&output.stdout), text(&output.stderr));
+    if let Some((_, reason)) = stdout.split_once("... ignored (") {
+        require(false, reason.lines().next().unwrap_or_default().trim_end_matches(')'))?;
+    }
     // A child that ran `body` to its end exits before the summary.
     let has_run = output.status.success() && !stdout.contains("test result");
     anyhow::ensure!(has_run, "the child ended with {}:\n{stdout}{stderr}", output.status);

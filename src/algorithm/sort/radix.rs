@@ -13,7 +13,7 @@ const PTX: &str = include_str!("../../../ptx/algorithm/sort.ptx");
 // As in the kernels.
 pub(super) const DIGITS: usize = 256;
 const THREADS: usize = 256;
-const TILE: usize = 2048;
+const TILE: usize = 3072;
 const MAX_STAGED_WORDS: usize = 4;
 const SURVEY_BYTES: usize = 40;
 

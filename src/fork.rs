@@ -1,4 +1,4 @@
-//! What differs between operating systems.
+//! Notices that the process has forked.
 
 use std::sync::atomic::{AtomicU32, Ordering};
 
@@ -29,13 +29,4 @@ impl Birth {
     pub fn check(self) -> Result<()> {
         if self.0 == FORKS.load(Ordering::Relaxed) { Ok(()) } else { Err(Error::Forked) }
     }
-}
-
-/// Linux adds 50 µs to each of this thread's sleeps unless it is told not to.
-pub(crate) fn allow_short_naps() {
-    #[cfg(target_os = "linux")]
-    // SAFETY: it sets a number of this thread.
-    unsafe {
-        libc::prctl(libc::PR_SET_TIMERSLACK, 1000 as libc::c_ulong)
-    };
 }
