@@ -1,4 +1,4 @@
-// Thrust and CUB on the cases of benches/sort.rs. It prints a line `count case milliseconds` each.
+// Thrust and CUB on the cases of benches/all/gpu/sort.rs. It prints a line `count case seconds` each.
 //
 //     nvcc -O3 -std=c++17 -arch=native benches/peers/sort.cu -o sort && ./sort COUNT...
 #include <algorithm>
@@ -47,10 +47,10 @@ static void compare(int count) {
             auto start = std::chrono::steady_clock::now();
             run();
             require(cudaDeviceSynchronize());
-            times.push_back(std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count());
+            times.push_back(std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
         }
         std::sort(times.begin(), times.end());
-        std::printf("%d %s %.4f\n", count, name, times[times.size() / 2]);
+        std::printf("%d %s %g\n", count, name, times[times.size() / 2]);
     };
     using cub::DeviceRadixSort;
     time("thrust-classes", [&] {

@@ -1,4 +1,4 @@
-// The records of benches/sort.rs and benches/peers/sort.cu. A tenth of them are dead.
+// The records of the benchmark `sort` and of its peers. A tenth of them are dead.
 struct alignas(16) Record {
     float x;
     unsigned key;

@@ -9,7 +9,7 @@ use parking_lot::RwLock;
 
 use super::pointers::required;
 use super::status::{guard, multigpu_status};
-use crate::{Error, Result};
+use crate::{Error, Result, Runtime};
 
 /// A runtime, array, module, kernel or pending result. 0 is none.
 pub type multigpu_handle = u64;
@@ -37,20 +37,42 @@ pub(super) fn create<T: Any + Send + Sync>(
 
 pub(super) fn get<T: Any + Send + Sync>(handle: multigpu_handle) -> Result<Arc<T>> {
     let value = VALUES.read().get(&handle).cloned().ok_or_else(|| stale(handle))?;
-    value.downcast().map_err(|_| Error::invalid(format!("the handle {handle} is of another kind")))
+    downcast(handle, value)
 }
 
-/// Changes a value that no other call is using. Meanwhile its handle is stale.
+/// Changes a value that no other call is using.
 pub(super) fn change<T: Any + Send + Sync, R>(
     handle: multigpu_handle,
     change: impl FnOnce(&mut T) -> Result<R>,
 ) -> Result<R> {
-    let mut value = get::<T>(handle)?;
-    remove(handle)?;
-    let in_use = || Error::invalid(format!("the handle {handle} is in use by another call"));
-    let outcome = Arc::get_mut(&mut value).ok_or_else(in_use).and_then(change);
-    VALUES.write().insert(handle, value);
+    let mut value = {
+        let mut values = VALUES.write();
+        let place = values.get_mut(&handle).ok_or_else(|| stale(handle))?;
+        let value = downcast::<T>(handle, place.clone())?;
+        *place = Arc::new(Changing);
+        value
+    };
+    let outcome = Arc::get_mut(&mut value).ok_or_else(|| in_use(handle)).and_then(change);
+    // Unless it has been released meanwhile.
+    VALUES.write().entry(handle).and_modify(|place| *place = value.clone());
     outcome
+}
+
+/// Stands for a value that is being changed.
+struct Changing;
+
+fn downcast<T: Any + Send + Sync>(
+    handle: multigpu_handle,
+    value: Arc<dyn Any + Send + Sync>,
+) -> Result<Arc<T>> {
+    value.downcast().map_err(|value| match value.is::<Changing>() {
+        true => in_use(handle),
+        false => Error::invalid(format!("the handle {handle} is of another kind")),
+    })
+}
+
+fn in_use(handle: multigpu_handle) -> Error {
+    Error::invalid(format!("the handle {handle} is in use by another call"))
 }
 
 pub(super) fn remove(handle: multigpu_handle) -> Result<Arc<dyn Any + Send + Sync>> {
@@ -64,5 +86,9 @@ fn stale(handle: multigpu_handle) -> Error {
 /// Releases any handle, at any time and in any order. A runtime first finishes its queued work.
 #[unsafe(no_mangle)]
 pub extern "C" fn multigpu_release(handle: multigpu_handle) -> multigpu_status {
-    guard(|| remove(handle).map(drop))
+    guard(|| {
+        // Another thread's call may keep it open for a while yet.
+        _ = remove(handle)?.downcast_ref::<Runtime>().map(Runtime::synchronize);
+        Ok(())
+    })
 }

@@ -56,7 +56,10 @@ pub extern "C" fn multigpu_ready(
 pub extern "C" fn multigpu_wait(pending: multigpu_handle, seconds: f64) -> multigpu_status {
     guard(|| {
         let limit = Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX);
-        let outcome = handles::get::<Awaited>(pending)?.0.lock().wait_timeout(limit);
+        let (awaited, taken) =
+            (handles::get::<Awaited>(pending)?, "another thread is waiting for this result");
+        let outcome =
+            awaited.0.try_lock().ok_or_else(|| Error::invalid(taken))?.wait_timeout(limit);
         if !matches!(outcome, Err(Error::Timeout)) {
             handles::remove(pending)?;
         }

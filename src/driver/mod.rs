@@ -52,6 +52,7 @@ pub(crate) enum Image<'a> {
 }
 
 /// A kernel that is ready to launch: launching it loads nothing.
+#[derive(Clone)]
 pub(crate) struct LoadedKernel {
     pub function: Function,
     pub signature: Signature,

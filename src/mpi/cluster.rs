@@ -1,6 +1,7 @@
 //! One rank's runtime, and its ways to the others.
 
 use std::fmt;
+use std::mem::take;
 use std::sync::Arc;
 
 use ::mpi::ffi::{self, MPI_Comm};
@@ -11,7 +12,7 @@ use super::message::{Inbox, Outbox};
 use super::share::own_spec;
 use crate::algorithm::Peers;
 use crate::runtime::refuse_to_wait;
-use crate::{Element, Error, Options, Result, Runtime, View};
+use crate::{Element, Error, Options, Result, Runtime, View, worker};
 
 /// This process's devices, as one rank among several. Clones are handles to the same one.
 ///
@@ -22,13 +23,13 @@ use crate::{Element, Error, Options, Result, Runtime, View};
 pub struct Cluster(Arc<Shared>);
 
 struct Shared {
-    runtime: Runtime,
+    runtime: Arc<Runtime>,
     wire: Arc<Communicator>,
     /// By rank, each made on first use.
     outboxes: Vec<Mutex<Option<Outbox>>>,
     inboxes: Vec<Mutex<Option<Inbox>>>,
-    /// Whether MPI is ours to end, or `None` once finished. Held for each exchange.
-    owns_mpi: Mutex<Option<bool>>,
+    /// Held for each exchange, and while finishing.
+    turn: Mutex<()>,
 }
 
 impl Cluster {
@@ -37,9 +38,9 @@ impl Cluster {
     /// With the `spec` `all` or `auto`, the ranks on a node share out its GPUs. Any other names this
     /// rank's devices, as for [`Runtime::open`].
     pub fn join(options: Options, spec: &str) -> Result<Cluster> {
-        let owns_mpi = communicator::start()?;
+        communicator::start()?;
         // SAFETY: MPI is running.
-        unsafe { Cluster::open(ffi::RSMPI_COMM_WORLD, owns_mpi, options, spec) }
+        unsafe { Cluster::open(ffi::RSMPI_COMM_WORLD, options, spec) }
     }
 
     /// As [`Cluster::join`], for the ranks of one of the application's communicators. MPI must have
@@ -50,17 +51,23 @@ impl Cluster {
         spec: &str,
     ) -> Result<Cluster> {
         // SAFETY: the `mpi` crate's communicators exist only while MPI is running.
-        unsafe { Cluster::open(communicator.as_raw(), false, options, spec) }
+        unsafe { Cluster::open(communicator.as_raw(), options, spec) }
     }
 
-    unsafe fn open(raw: MPI_Comm, owns_mpi: bool, options: Options, spec: &str) -> Result<Cluster> {
+    unsafe fn open(raw: MPI_Comm, options: Options, spec: &str) -> Result<Cluster> {
         // SAFETY: passed on to the caller.
         let wire = Arc::new(unsafe { Communicator::duplicate(raw) }?);
+        let runtime =
+            own_spec(&wire, spec).and_then(|spec| options.open(&spec)).inspect_err(|_| {
+                wire.abandon();
+                // SAFETY: no other thread has it.
+                _ = unsafe { wire.free(false) };
+            })?;
         Ok(Cluster(Arc::new(Shared {
-            runtime: options.open(&own_spec(&wire, spec)?)?,
+            runtime: Arc::new(runtime),
             outboxes: (0..wire.ranks).map(|_| Mutex::default()).collect(),
             inboxes: (0..wire.ranks).map(|_| Mutex::default()).collect(),
-            owns_mpi: Mutex::new(Some(owns_mpi)),
+            turn: Mutex::default(),
             wire,
         })))
     }
@@ -75,12 +82,14 @@ impl Cluster {
         self.0.wire.ranks
     }
 
-    /// Waits for all messages and all ranks, and then ends MPI if [`Cluster::join`] started it. The
-    /// runtime can still be used.
+    /// Waits for all messages and all ranks. The runtime can still be used.
+    ///
+    /// If [`Cluster::join`] started MPI, the last cluster of the process to finish ends it, and must
+    /// do so on the thread that started it.
     pub fn finish(&self) -> Result<()> {
         refuse_to_wait()?;
-        let mut state = self.0.owns_mpi.lock();
-        let owns_mpi = state.take().ok_or(Error::Closed)?;
+        let _alone = self.0.turn.lock();
+        self.0.wire.refuse_if_abandoned()?;
         // All stay locked, so that no thread is started meanwhile.
         let mut outboxes = Vec::from_iter(self.0.outboxes.iter().map(Mutex::lock));
         let mut inboxes = Vec::from_iter(self.0.inboxes.iter().map(Mutex::lock));
@@ -92,10 +101,7 @@ impl Cluster {
         self.0.wire.abandon();
         met?;
         // SAFETY: our threads have ended, and later calls find the communicator abandoned.
-        unsafe {
-            self.0.wire.free()?;
-            if owns_mpi { communicator::finalize() } else { Ok(()) }
-        }
+        unsafe { self.0.wire.free(true) }
     }
 
     fn check_rank(&self, rank: usize) -> Result<()> {
@@ -119,7 +125,7 @@ impl Peers for Cluster {
 
     fn exchange<T: Element>(&self, own: &[T]) -> Result<Vec<Vec<T>>> {
         self.check_rank(0)?;
-        let _alone = self.0.owns_mpi.lock();
+        let _alone = self.0.turn.lock();
         self.0.wire.all_gather(own)
     }
 
@@ -133,7 +139,7 @@ impl Peers for Cluster {
         }
     }
 
-    /// Later uploads to the view's device wait for the message too.
+    /// Any later work may have to wait for the message too, so queue sends first.
     fn receive<T: Element>(&self, view: View<'_, T>, from: usize) -> Result<()> {
         self.check_rank(from)?;
         view.check(&self.0.runtime.devices()[0])?;
@@ -149,8 +155,13 @@ impl Peers for Cluster {
 impl Drop for Shared {
     fn drop(&mut self) {
         self.wire.abandon();
-        self.inboxes.iter_mut().filter_map(|it| it.get_mut().take()).for_each(Inbox::close);
-        self.outboxes.iter_mut().filter_map(|it| it.get_mut().take()).for_each(|it| _ = it.close());
+        let (inboxes, outboxes) = (take(&mut self.inboxes), take(&mut self.outboxes));
+        let runtime = self.runtime.clone();
+        worker::away_from_workers(move || {
+            inboxes.into_iter().filter_map(Mutex::into_inner).for_each(Inbox::abandon);
+            outboxes.into_iter().filter_map(Mutex::into_inner).for_each(|it| _ = it.close());
+            drop(runtime);
+        });
     }
 }
 

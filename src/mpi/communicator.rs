@@ -7,10 +7,11 @@
 use std::ffi::{CStr, c_int};
 use std::mem::{ManuallyDrop, MaybeUninit};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::thread;
+use std::thread::{self, ThreadId};
 use std::time::{Duration, Instant};
 
 use ::mpi::ffi::{self, MPI_Comm, MPI_Request, MPI_Status};
+use parking_lot::Mutex;
 
 use crate::error::{Error, Result};
 
@@ -50,27 +51,24 @@ pub(super) fn failure(reason: impl Into<String>) -> Error {
     Error::Mpi { reason: reason.into() }
 }
 
-/// Starts MPI unless the application has. Returns whether it did.
-pub(super) fn start() -> Result<bool> {
+/// The thread on which we started MPI, if we did, and how many communicators have not been freed.
+static USE: Mutex<(Option<ThreadId>, usize)> = Mutex::new((None, 0));
+
+/// Starts MPI unless it is running.
+pub(super) fn start() -> Result<()> {
+    let (starter, _) = &mut *USE.lock();
     // SAFETY: the first two may be called at any time, and the last when neither says yes.
     unsafe {
         if query!(MPI_Finalized())? != 0 {
             return Err(failure("it has been finalized, and cannot be started again"));
         }
-        let is_ours = query!(MPI_Initialized())? == 0;
-        if is_ours {
+        if query!(MPI_Initialized())? == 0 {
             let none = std::ptr::null_mut();
             query!(MPI_Init_thread(none, none.cast(), ffi::RSMPI_THREAD_MULTIPLE))?;
+            *starter = Some(thread::current().id());
         }
-        Ok(is_ours)
     }
-}
-
-/// # Safety
-/// MPI must be running, and nothing may use it from now on.
-pub(super) unsafe fn finalize() -> Result<()> {
-    // SAFETY: passed on to the caller.
-    unsafe { call!(MPI_Finalize()) }
+    Ok(())
 }
 
 /// A send that has begun. Dropping it leaks its memory, which MPI may still read.
@@ -88,23 +86,6 @@ pub(super) struct Incoming {
 
 // SAFETY: it exists only at `MPI_THREAD_MULTIPLE`.
 unsafe impl Send for Incoming {}
-
-impl Incoming {
-    /// It must fit, and MPI must still be running.
-    pub fn take(mut self, bytes: &mut [u8]) -> Result<()> {
-        let (start, room) = (bytes.as_mut_ptr().cast(), bytes.len() as c_int);
-        // SAFETY: the message is taken once, and the call returns when MPI is done with the memory.
-        unsafe {
-            call!(MPI_Mrecv(
-                start,
-                room,
-                ffi::RSMPI_UINT8_T,
-                &mut self.message,
-                ffi::RSMPI_STATUS_IGNORE
-            ))
-        }
-    }
-}
 
 /// A duplicate, so that our messages never meet the application's.
 pub(super) struct Communicator {
@@ -130,11 +111,15 @@ impl Communicator {
                     "it must be started with the thread level MPI_THREAD_MULTIPLE",
                 ));
             }
+            if query!(MPI_Comm_test_inter(original))? != 0 {
+                return Err(failure("an inter-communicator cannot be used"));
+            }
             let raw = query!(MPI_Comm_dup(original))?;
             call!(MPI_Comm_set_errhandler(raw, ffi::RSMPI_ERRORS_RETURN))?;
             let (rank, ranks) = (query!(MPI_Comm_rank(raw))?, query!(MPI_Comm_size(raw))?);
             let (rank, ranks, is_abandoned) =
                 (rank as usize, ranks as usize, AtomicBool::new(false));
+            USE.lock().1 += 1;
             Ok(Communicator { raw, rank, ranks, is_abandoned })
         }
     }
@@ -144,11 +129,21 @@ impl Communicator {
         self.is_abandoned.store(true, Ordering::SeqCst);
     }
 
+    /// With `may_end_mpi`, the last to be freed ends MPI if we started it.
+    ///
     /// # Safety
     /// It must have been abandoned, and no other thread may be inside one of its calls.
-    pub unsafe fn free(&self) -> Result<()> {
+    pub unsafe fn free(&self, may_end_mpi: bool) -> Result<()> {
+        let (starter, users) = &mut *USE.lock();
         // SAFETY: passed on to the caller.
-        unsafe { call!(MPI_Comm_free(&mut { self.raw })) }
+        unsafe { call!(MPI_Comm_free(&mut { self.raw })) }?;
+        *users -= 1;
+        match starter.filter(|_| may_end_mpi && *users == 0) {
+            // SAFETY: nothing of ours uses it any more, and the application did not start it.
+            Some(thread) if thread == thread::current().id() => unsafe { call!(MPI_Finalize()) },
+            Some(_) => Err(failure("only the thread that first joined can end it")),
+            None => Ok(()),
+        }
     }
 
     pub fn begin_send(&self, bytes: Vec<u8>, to: usize, tag: c_int) -> Result<Sending> {
@@ -178,6 +173,15 @@ impl Communicator {
             let len = query!(MPI_Get_count(&status, ffi::RSMPI_UINT8_T))? as usize;
             Ok(Incoming { message, len, tag: status.MPI_TAG })
         }
+    }
+
+    /// Receives a message that fits. After [`Error::Closed`], MPI may still write the memory.
+    pub fn take(&self, mut incoming: Incoming, bytes: &mut [u8]) -> Result<()> {
+        let (start, room) = (bytes.as_mut_ptr().cast(), bytes.len() as c_int);
+        // SAFETY: the message is taken once. An inbox that is abandoned leaks its slots.
+        self.complete(|| unsafe {
+            query!(MPI_Imrecv(start, room, ffi::RSMPI_UINT8_T, &mut incoming.message))
+        })
     }
 
     /// Gives all ranks what each has given. Only one thread may call this at a time.

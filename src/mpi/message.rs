@@ -147,12 +147,13 @@ impl Inbox {
         let (queue, turns) = channel::unbounded::<Receiver<_>>();
         let takers = ThreadPool::new("multigpu-take", AT_ONCE)?;
         let take = move || {
-            let mut reader = Reader { wire, from, ended: None };
+            let mut reader = Reader { wire: wire.clone(), from, ended: None };
             // Slots become free in any order, and must be filled in that of their chunks.
             for (mut vacancy, expected) in turns.iter().filter_map(|turn| turn.recv().ok()) {
+                let wire = wire.clone();
                 match reader.next(Vacancy::bytes(&mut vacancy), expected) {
                     Ok(chunk) => takers.spawn_fifo(move || {
-                        let outcome = chunk.take(vacancy.bytes());
+                        let outcome = wire.take(chunk, vacancy.bytes());
                         vacancy.close(outcome);
                     }),
                     Err(error) => vacancy.close(Err(error)),
@@ -168,6 +169,8 @@ impl Inbox {
             (chunks(view.as_target()?)?, view.nearest_device(), self.planned);
         let slot = |index: usize| &self.slots[(first + index) % SLOTS];
         self.planned += chunks.len();
+        // All chunks are taken off the wire in any case, or the next message would get them.
+        let mut copied = Ok(());
         for index in 0..chunks.len() + AHEAD {
             if let Some(chunk) = chunks.get(index) {
                 let bytes = chunk.len() * size_of::<T>();
@@ -178,16 +181,23 @@ impl Inbox {
                 _ = self.queue.send(turn);
             }
             if let Some(index) = index.checked_sub(AHEAD) {
-                device.copy(slot(index).alias(chunks[index].len()).read(), chunks[index])?;
+                let arrived = slot(index).alias(chunks[index].len());
+                copied = copied.and(device.copy(arrived.read(), chunks[index]));
             }
         }
-        Ok(())
+        copied
     }
 
     /// Waits until all has arrived.
     pub fn close(self) {
         drop(self.queue);
         _ = self.thread.join();
+    }
+
+    /// As [`Inbox::close`], once the wire has been abandoned with a chunk perhaps half taken.
+    pub fn abandon(mut self) {
+        std::mem::take(&mut self.slots).leak();
+        self.close();
     }
 }
 
@@ -210,7 +220,7 @@ impl Reader {
         if (len, tag) == (expected.bytes, if expected.is_last { LAST } else { 0 }) {
             return Ok(chunk);
         }
-        chunk.take(slot)?;
+        self.wire.take(chunk, slot)?;
         let error = failure(match tag & FAILED {
             0 => {
                 format!("the view that rank {from} sent is not as long as the one that receives it")
@@ -220,7 +230,7 @@ impl Reader {
         while expected.is_last && tag & LAST == 0 {
             let surplus = self.wire.next_from(from)?;
             tag = surplus.tag;
-            surplus.take(slot)?;
+            self.wire.take(surplus, slot)?;
         }
         self.ended = (tag & LAST != 0).then(|| error.clone());
         Err(error)

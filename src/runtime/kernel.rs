@@ -131,6 +131,10 @@ impl Module {
     pub(super) fn find_variable(&self, name: &str) -> Result<Option<Vec<Range<u64>>>> {
         refuse_on_worker()?;
         let Handles { crew, modules } = &*self.0.handles;
+        (0..self.0.kernels.len())
+            .find_map(|device| crew.loss(device))
+            .cloned()
+            .map_or(Ok(()), Err)?;
         let find = |&(device, module): &(usize, driver::Module)| {
             let name = name.to_owned();
             crew.call(device, move |worker| worker.context.variable(module, &name)).wait()
@@ -161,7 +165,12 @@ impl Module {
                 Ok(kernels)
             })
             .collect();
-        let kernels = kernels.into_iter().collect::<Result<_>>()?;
+        // A lost card refuses every launch, and must not keep the module from the others.
+        let loaded = kernels.iter().find_map(|it| it.as_ref().ok()).cloned();
+        let or_lost = |(device, own): (usize, Result<_>)| {
+            own.or_else(|error| crew.loss(device).and(loaded.clone()).ok_or(error))
+        };
+        let kernels = kernels.into_iter().enumerate().map(or_lost).collect::<Result<_>>()?;
         let outline = if let Code::Ptx(text) = &*code { Some(ptx::outline(text)?) } else { None };
         let tokens = Tokens::new(&Device::all_of(engine), outline)?;
         let handles = Arc::new(handles);

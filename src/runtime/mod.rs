@@ -165,16 +165,10 @@ impl Drop for Runtime {
             return std::mem::forget((engine, threads));
         }
         let trace_file = self.trace_file.take();
-        let close = move || {
+        worker::away_from_workers(move || {
             engine.close(threads);
             trace_file.into_iter().for_each(|file| file.write(&engine.crew.trace()));
             tracing::debug!("closed");
-        };
-        if worker::is_worker_thread() {
-            // A closure held the last reference, and a worker cannot wait for itself.
-            _ = std::thread::Builder::new().name("multigpu-close".into()).spawn(close);
-        } else {
-            close();
-        }
+        });
     }
 }

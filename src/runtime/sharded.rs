@@ -62,6 +62,13 @@ impl<T: Element> Sharded<T> {
         Ok(Sharded { shards })
     }
 
+    /// An array of zeros of any type, whose shards have the same homes and lengths.
+    pub fn zeros_like<U: Element>(&self) -> Result<Sharded<U>> {
+        Sharded::from_shards(
+            self.iter().map(|it| it.device().zeros(it.len())).collect::<Result<_>>()?,
+        )
+    }
+
     /// Takes it apart.
     pub fn into_shards(self) -> Vec<Buffer<T>> {
         self.shards

@@ -58,11 +58,17 @@ impl Supplier {
     }
 
     pub fn route(&mut self, engine: &Engine, a: usize, b: usize) -> Result<Reason> {
-        let reason = self.reasons.entry((a.min(b), a.max(b))).or_insert_with(|| match () {
-            () if a == b => Reason::SameCard,
-            () if self.staged => Reason::Forced,
-            () => self.prober.judge(a, b),
-        });
+        let pair = (a.min(b), a.max(b));
+        let reason = match self.reasons.get(&pair) {
+            _ if a == b => Reason::SameCard,
+            _ if self.staged => Reason::Forced,
+            Some(known) => known.clone(),
+            None => {
+                let reason = self.prober.judge(a, b);
+                self.reasons.extend((!self.prober.lacked_memory).then(|| (pair, reason.clone())));
+                reason
+            }
+        };
         engine.with_planner(|planner| {
             for (from, to) in [(a, b), (b, a)] {
                 let gigabytes_per_second = engine.crew.topology.link(from, to).bandwidth;
@@ -73,7 +79,7 @@ impl Supplier {
                 planner.set_path(from, to, path);
             }
         })?;
-        Ok(reason.clone())
+        Ok(reason)
     }
 
     /// Drops a device's caches, and gives the driver all that its buffers do not need.

@@ -40,7 +40,10 @@ impl Tokens {
             None => (0, None),
         };
         let len = names.as_ref().map_or(1, Vec::len);
-        let token = |device: &Device| Ok(device.zeros(len)?.named("the module's variables"));
+        let token = |device: &Device| {
+            let len = if device.failure().is_some() { 0 } else { len };
+            Ok(device.zeros(len)?.named("the module's variables"))
+        };
         let buffers = devices.iter().filter(|_| len > 0).map(token).collect::<Result<_>>()?;
         Ok(Tokens { names, writable, is_in_use: AtomicBool::new(false), buffers })
     }
@@ -48,6 +51,7 @@ impl Tokens {
     /// Adds what a kernel of the module may do to the variables.
     pub fn declare(&self, device: &Device, uses: &mut Uses) -> Result<()> {
         if let Some(token) = self.buffers.get(device.index) {
+            device.failure().cloned().map_or(Ok(()), Err)?;
             let writable = self.writable + usize::from(self.is_in_use.load(Ordering::Relaxed));
             uses.add(device, token.write().slice(..writable).raw)?;
             uses.add(device, token.read().slice(writable..).raw)?;

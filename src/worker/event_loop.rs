@@ -43,6 +43,16 @@ pub(crate) fn as_worker<R>(code: impl FnOnce() -> R) -> R {
     code()
 }
 
+/// Runs code that waits for workers. A closure may drop the last reference to what needs that, and
+/// a worker cannot wait for itself.
+pub(crate) fn away_from_workers(code: impl FnOnce() + Send + 'static) {
+    if is_worker_thread() {
+        _ = std::thread::Builder::new().name("multigpu-close".into()).spawn(code);
+    } else {
+        code();
+    }
+}
+
 /// Drops what takes long to drop, such as a large vector, without holding up a worker.
 pub(crate) fn dispose(value: impl Send + 'static) {
     if let Ok(Some(crew)) = CREW.try_with(|crew| crew.borrow().upgrade()) {

@@ -7,7 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Crew, Operation, Workspace, task};
 use crate::driver::{self, Event, Stream};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::plan::{Owner, Transfer, Work};
 
 /// A graph, and what its runs depend on. The device that it belongs to launches it.
@@ -16,27 +16,32 @@ pub(crate) struct Graph {
     device: usize,
     pub(super) handle: driver::Graph,
     pub(super) transfers: Vec<Transfer>,
-    /// The devices on which it has kernels that may call `printf`.
-    pub(super) printers: Vec<usize>,
+    /// Whether it has kernels that may call `printf`.
+    pub(super) prints: bool,
+    /// The other devices that have such kernels, or that have any work and lie on another card.
+    guests: Vec<usize>,
     _owners: Vec<Owner>,
 }
 
 impl Graph {
     /// `operations` are in their order, and all in streams. The first one's device gets the graph.
     pub fn capture(crew: &Arc<Crew>, operations: Vec<Operation>) -> Result<Graph> {
-        let (mut transfers, mut printers, mut owners) = (Vec::new(), Vec::new(), Vec::new());
+        let device = operations[0].fence.lane().device();
+        let (mut transfers, mut guests, mut owners) = (Vec::new(), Vec::new(), Vec::new());
         for operation in &operations {
             match &operation.work {
                 Work::Copy(transfer) => transfers.push(*transfer),
                 Work::Task(task) => owners.extend(task.owner()),
                 _ => {}
             }
-            printers.extend(task::prints(operation).then_some(operation.fence.lane().device()));
+            let place = operation.fence.lane().device();
+            let must_ask = task::prints(operation) || !crew.topology.same_card(place, device);
+            if must_ask && place != device && !guests.contains(&place) {
+                guests.push(place);
+            }
         }
-        printers.sort_unstable();
-        printers.dedup();
+        let prints = operations.iter().any(task::prints);
 
-        let device = operations[0].fence.lane().device();
         let mut capture = Capture::begin(crew, device)?;
         let added = capture.add_all(operations);
         let ended = capture.end();
@@ -46,25 +51,32 @@ impl Graph {
             device,
             handle,
             transfers,
-            printers,
+            prints,
+            guests,
             _owners: owners,
         });
         added.and(graph)
     }
 
-    /// Has the other devices print what a finished run gave to `printf`. Each then sets a flag.
-    pub(super) fn flush_guests(&self) -> Vec<Arc<AtomicBool>> {
+    /// Has the guests print what a finished run gave to `printf`, and find out whether it faulted on
+    /// their cards. Each then sets a flag.
+    pub(super) fn ask_guests(&self) -> Vec<Arc<AtomicBool>> {
         let flush = |&device: &usize| {
             let flag = Arc::new(AtomicBool::new(false));
             let (crew, host, printed) = (self.crew.clone(), self.device, flag.clone());
             self.crew.stations[device].request(Box::new(move |workspace| {
-                workspace.flush_output();
+                _ = workspace.flush_output().map_err(|error| crew.notice(device, error));
                 printed.store(true, Ordering::Release);
                 crew.stations[host].wake();
             }));
             flag
         };
-        self.printers.iter().filter(|&&device| device != self.device).map(flush).collect()
+        self.guests.iter().map(flush).collect()
+    }
+
+    /// The fault that has ended a guest.
+    pub(super) fn loss(&self) -> Option<Error> {
+        self.guests.iter().find_map(|&device| self.crew.loss(device)).cloned()
     }
 }
 

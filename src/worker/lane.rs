@@ -48,8 +48,8 @@ pub(super) struct LaneQueue {
     is_busy: bool,
     /// Whether the last started entry failed or carries poison: see the note on this module's parent.
     is_held: bool,
-    /// For a graph at the front that has run, the flags of other devices that have yet to print.
-    guests_printing: Option<Vec<Arc<AtomicBool>>>,
+    /// For a graph at the front that has run, the flags of other devices that have yet to answer.
+    unanswered: Option<Vec<Arc<AtomicBool>>>,
     unreported: Unreported,
 }
 
@@ -63,7 +63,7 @@ impl LaneQueue {
             started_since_poll: 0,
             is_busy: false,
             is_held: false,
-            guests_printing: None,
+            unanswered: None,
             unreported: Unreported::default(),
         }
     }
@@ -256,9 +256,9 @@ impl LaneQueue {
             return false;
         }
         let Work::Task(Task::Graph(graph)) = &operation.work else { return true };
-        let printing = self.guests_printing.get_or_insert_with(|| graph.flush_guests());
-        printing.retain(|flag| !flag.load(Ordering::Acquire));
-        self.guests_printing.take_if(|printing| printing.is_empty()).is_some()
+        let flags = self.unanswered.get_or_insert_with(|| graph.ask_guests());
+        flags.retain(|flag| !flag.load(Ordering::Acquire));
+        self.unanswered.take_if(|flags| flags.is_empty()).is_some()
     }
 
     fn retire_front(&mut self, tools: &mut Tools) {
@@ -270,6 +270,10 @@ impl LaneQueue {
             State::Enqueued { start } => self.stream.retire(tools, &operation, start),
             State::Delegated(outcome) => failure = outcome.get().cloned().and_then(Result::err),
             State::Waiting | State::Over => {}
+        }
+
+        if let Work::Task(Task::Graph(graph)) = &operation.work {
+            failure = graph.loss().or(failure);
         }
 
         let (crew, number) = (&*tools.crew, operation.fence.number());

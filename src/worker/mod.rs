@@ -29,7 +29,7 @@ mod traffic;
 #[cfg(feature = "mpi")]
 pub(crate) use arrival::{Arrival, Vacancy};
 pub(crate) use crew::{Crew, Dispatcher, Settings, Threads};
-pub(crate) use event_loop::{as_worker, dispose, is_worker_thread, spin_until};
+pub(crate) use event_loop::{as_worker, away_from_workers, dispose, is_worker_thread, spin_until};
 pub(crate) use graph::Graph;
 pub(crate) use loan::Loan;
 pub(crate) use probe::Prober;

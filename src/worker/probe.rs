@@ -29,17 +29,20 @@ pub(crate) struct Prober {
     kits: Vec<Option<Kit>>,
     /// No two trials send the same pattern, so what an earlier one left cannot pass.
     patterns: fastrand::Rng,
+    /// Whether the last verdict came from a lack of memory, which may pass.
+    pub lacked_memory: bool,
 }
 
 impl Prober {
     pub fn new(crew: Arc<Crew>, deadline: Duration) -> Prober {
         let kits = vec![None; crew.stations.len()];
-        Prober { crew, deadline, kits, patterns: fastrand::Rng::with_seed(1) }
+        Prober { crew, deadline, kits, patterns: fastrand::Rng::with_seed(1), lacked_memory: false }
     }
 
     /// Why a pair is direct or staged, both ways.
     pub fn judge(&mut self, a: usize, b: usize) -> Reason {
         let same_card = self.crew.topology.same_card(a, b);
+        self.lacked_memory = false;
         let (began, fault) = (Instant::now(), self.find_fault(a, b, same_card));
         self.crew.add_start_up(a, "probe a route", began);
         match fault {
@@ -127,7 +130,9 @@ impl Prober {
                 event: context.create_event(false)?,
             })
         });
-        Ok(*self.kits[device].insert(made.wait().map_err(failed)?))
+        let made = made.wait();
+        self.lacked_memory |= matches!(made, Err(Error::OutOfMemory { .. }));
+        Ok(*self.kits[device].insert(made.map_err(failed)?))
     }
 
     /// Gives up the kits of a pair, after a copy in the stream of `stuck` did not end.

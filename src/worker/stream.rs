@@ -165,7 +165,8 @@ impl LaneStream {
         self.keeps_up = in_flight.range(unconfirmed(self.completed)).len() <= KEEPING_UP;
         drop(in_flight);
         if self.completed > before && self.last_printer > before {
-            workspace.flush_output();
+            // The kernels have succeeded, and what is not printed now is printed at the next wait.
+            _ = workspace.flush_output();
         }
         Ok(())
     }

@@ -31,11 +31,11 @@ impl Workspace {
         Workspace { device, locals: Locals::default(), context, idle_stream: None }
     }
 
-    /// Has the driver print what finished kernels gave to `printf`, as it does at any wait.
-    pub(super) fn flush_output(&mut self) {
-        self.idle_stream = self.idle_stream.or_else(|| self.context.create_stream().ok());
-        // The kernels have succeeded, and what is not printed now is printed at the next wait.
-        _ = self.idle_stream.map(|stream| self.context.synchronize(stream));
+    /// Has the driver print what finished kernels gave to `printf`, as it does at any wait. This
+    /// also gives the card's fault, if it has one.
+    pub(super) fn flush_output(&mut self) -> Result<()> {
+        let stream = self.idle_stream.map_or_else(|| self.context.create_stream(), Ok)?;
+        self.context.synchronize(*self.idle_stream.insert(stream))
     }
 }
 
@@ -153,7 +153,7 @@ pub(super) fn suspect(operation: &Operation) -> Option<&'static str> {
 pub(super) fn prints(operation: &Operation) -> bool {
     match &operation.work {
         Work::Task(Task::Launch(launch)) => launch.routine.prints,
-        Work::Task(Task::Graph(graph)) => !graph.printers.is_empty(),
+        Work::Task(Task::Graph(graph)) => graph.prints,
         _ => false,
     }
 }

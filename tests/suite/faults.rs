@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use multigpu::sim::{Call, Fault, Simulator};
+use multigpu::topology::Route;
 use multigpu::{Error, Grid, Options, Runtime};
 
 use crate::support::{self, KERNELS, in_child, message, pattern, simulate};
@@ -12,6 +13,9 @@ tests![
     a_fault_names_the_kernels_in_flight,
     the_synchronous_mode_names_one_launch,
     other_cards_go_on_after_a_fault,
+    a_fault_on_any_card_fails_a_replay,
+    modules_load_on_the_cards_that_are_left,
+    a_probe_that_lacked_memory_is_made_again,
     a_launch_that_the_driver_refuses_poisons_only_its_output,
     each_allocation_can_fail_and_the_runtime_goes_on,
 ];
@@ -114,6 +118,43 @@ fn other_cards_go_on_after_a_fault() -> Result<()> {
     assert!(matches!(kept.download().wait(), Err(Error::Fault { device: 1, .. })));
     assert_eq!(kept.read().slice(1..).download().wait()?, [4]);
     Ok(devices[2].synchronize()?)
+}
+
+fn a_fault_on_any_card_fails_a_replay() -> Result<()> {
+    let rt = simulate(Options::new(), &Simulator::new(2))?;
+    let (poke, [first, second]) = (rt.kernel("poke")?, [&rt.devices()[0], &rt.devices()[1]]);
+    let (here, there) = (first.zeros::<u32>(1)?, second.zeros::<u32>(1)?);
+    let replay = rt.record(|| {
+        // SAFETY: the simulator stops the second, which writes beyond its view.
+        unsafe {
+            first.launch(&poke, Grid::new(1, 1), (here.write(), 0i64))?;
+            second.launch(&poke, Grid::new(1, 1), (there.write(), 5i64))?;
+        }
+        rt.copy(there.read(), here.overwrite())
+    })?;
+    replay.run()?;
+    assert!(message(here.download().wait()).starts_with("kernel `poke` on device 1"));
+    assert!(first.failure().is_none());
+    Ok(())
+}
+
+fn modules_load_on_the_cards_that_are_left() -> Result<()> {
+    let simulator = Simulator::new(2);
+    let rt = simulate(Options::new(), &simulator)?;
+    simulator.inject(Fault::LoseCard { device: 0 });
+    assert_eq!(rt.devices()[1].upload(&[1u32, 2])?.sum().wait()?, 3);
+    let module = rt.load_ptx(include_str!("../../ptx/tests/variables.ptx"))?;
+    assert!(module.kernel_names().count() > 0);
+    assert!(matches!(rt.devices()[0].synchronize(), Err(Error::Fault { device: 0, .. })));
+    Ok(())
+}
+
+fn a_probe_that_lacked_memory_is_made_again() -> Result<()> {
+    let simulator =
+        Simulator::new(2).inject(Fault::FailCall { call: Some(Call::Allocate), nth: 1, code: 2 });
+    let rt = simulate(Options::new(), &simulator)?;
+    assert_eq!([rt.route(0, 1)?.route(), rt.route(0, 1)?.route()], [Route::Staged, Route::Direct]);
+    Ok(())
 }
 
 fn a_launch_that_the_driver_refuses_poisons_only_its_output() -> Result<()> {

@@ -76,7 +76,10 @@ fn in_cluster(
     body: impl FnOnce(&Cluster) -> Result<()>,
 ) -> Result<()> {
     as_ranks(test, jobs, || {
+        // Neither a join that fails nor another cluster ends MPI, or keeps it from ending.
+        assert!(Cluster::join(Options::new(), "sim:0").is_err());
         let cluster = Cluster::join(Options::new(), &support::spec())?;
+        Cluster::join(Options::new(), "sim:1")?.finish()?;
         body(&cluster)?;
         cluster.finish()?;
         assert!(

@@ -86,7 +86,6 @@ impl<T: Element, S: Element, P: Peers> AllPairs<T, S, P> {
         }
         let layout = Layout::agree(&peers, runtime, items)?;
         let steps = schedule(&layout.ring, pairing, cuts.granule);
-        let sums = items.iter().map(|shard| shard.device().zeros(shard.len()));
         let passes = steps.iter().filter_map(|step| match step {
             Step::Pass { to, .. } => Some(to),
             _ => None,
@@ -96,7 +95,7 @@ impl<T: Element, S: Element, P: Peers> AllPairs<T, S, P> {
             _ => None,
         });
         Ok(AllPairs {
-            sums: Sharded::from_shards(sums.collect::<Result<_>>()?)?.named("sums"),
+            sums: items.zeros_like()?.named("sums"),
             visitors: slots(items, &layout, VISITOR_SLOTS, passes, "visitors")?,
             visiting_sums: slots(items, &layout, SUM_SLOTS, carries, "visitors' sums")?,
             peers,

@@ -13,6 +13,7 @@ const PROBES: usize = 256;
 
 /// The indices of the records that have each of `values` as their key, in an array that
 /// [`sort`](super::sort) has sorted by `key`. An empty range says where such records would be.
+/// It waits for the answer.
 pub fn locate<T: Element, K: Number>(
     array: &Sharded<T>,
     key: Key<K>,

@@ -47,7 +47,7 @@ pub(super) fn topology(devices: Vec<DeviceInfo>, cards: &[Card]) -> Topology {
             ]
         }
         .map(|answer| matches!(answer, Ok(1)));
-        Link { native_atomics, ..ports[&from.info.card].link(&ports[&to.info.card], peer_access) }
+        ports[&from.info.card].link(&ports[&to.info.card], peer_access, native_atomics)
     });
     if cfg!(target_os = "linux") {
         let addresses: Vec<_> = distinct.values().map(|card| &card.pci_address).collect();
@@ -83,14 +83,17 @@ impl Ports {
         })
     }
 
-    fn link(&self, to: &Ports, peer_access: bool) -> Link {
+    fn link(&self, to: &Ports, peer_access: bool, native_atomics: bool) -> Link {
         let count =
             |ports: &Ports, end| ports.nvlinks.iter().filter(|&&other| other == end).count();
         let bridged = to.slot.map_or(0, |slot| count(self, Some(slot)));
-        match bridged + count(self, None).min(count(to, None)) {
+        // A GPU that is hidden from this process looks like a switch, but PCIe has no atomics.
+        let switched = if native_atomics { count(self, None).min(count(to, None)) } else { 0 };
+        let link = match bridged + switched {
             links @ 1.. if peer_access => Link::nvlink(links as f64 * self.each_nvlink),
             _ => Link::pcie(self.pcie.min(to.pcie), peer_access),
-        }
+        };
+        Link { native_atomics, ..link }
     }
 }
 
@@ -109,11 +112,12 @@ mod tests {
         let (bridged, partner) =
             (card(1, vec![Some((0, 2, 0)); 4]), card(2, vec![Some((0, 1, 0)); 4]));
         let (switched, narrow) = (card(3, vec![None; 12]), card(4, vec![None; 6]));
-        assert_eq!(bridged.link(&partner, true), Link::nvlink(80.0));
-        assert_eq!(switched.link(&narrow, true), Link::nvlink(120.0));
-        assert_eq!(switched.link(&bridged, true), Link::pcie(26.0, true));
-        assert_eq!(bridged.link(&partner, false), Link::pcie(26.0, false));
-        assert_eq!(switched.link(&Ports::UNKNOWN, true), Link::pcie(12.0, true));
+        assert_eq!(bridged.link(&partner, true, true), Link::nvlink(80.0));
+        assert_eq!(switched.link(&narrow, true, true), Link::nvlink(120.0));
+        assert_eq!(switched.link(&narrow, true, false), Link::pcie(26.0, true));
+        assert_eq!(switched.link(&bridged, true, false), Link::pcie(26.0, true));
+        assert_eq!(bridged.link(&partner, false, false), Link::pcie(26.0, false));
+        assert_eq!(switched.link(&Ports::UNKNOWN, true, false), Link::pcie(12.0, true));
     }
 
     #[test]

@@ -1,27 +1,24 @@
-//! What a launch costs, beside the raw driver in the same process. It uses GPU 0.
-//!
-//! With the argument `flat`, it checks instead that time and memory do not grow.
+//! What a launch costs, beside the raw driver in the same process, and that it stays so.
 
 use std::ptr::null_mut;
 use std::time::Instant;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use multigpu::cust::prelude::{Module, Stream, StreamFlags};
-use multigpu::cust::sys::{self, CUcontext, CUfunction, CUresult, CUstream};
+use multigpu::cust::sys::{self, CUcontext, CUfunction, CUstream};
 use multigpu::{Buffer, Device, Grid, Kernel, Runtime};
 
-const EMPTY: &str = include_str!("../ptx/benches/empty.ptx");
+use super::{check, resident_mib};
+use crate::table::{figure, row};
+
+const EMPTY: &str = include_str!("../../../ptx/benches/empty.ptx");
 const CHAIN: usize = 20_000;
 /// Fewer than a worker's queue holds.
 const BURST: usize = 2000;
 const GRAPH: usize = 100;
 const REPEATS: usize = 7;
 
-fn main() -> Result<()> {
-    if std::env::args().any(|argument| argument == "flat") {
-        return stays_flat();
-    }
-    println!("{:<44} {:>8} {:>8} {:>7}  target", "µs a launch", "ours", "raw", "ratio");
+pub fn run() -> Result<()> {
     one_device()?;
     eight_slices()
 }
@@ -37,25 +34,25 @@ fn one_device() -> Result<()> {
         time(CHAIN, || repeat(count, submit).and_then(|()| Ok(rt.synchronize()?)))
     };
 
-    compare("submit, three views", "≤ 0.35", raw_chain, || {
+    compare("submit, three views", 0.35, raw_chain, || {
         let submitting = time(BURST, || repeat(BURST, || chain.launch()));
         rt.synchronize()?;
         submitting
     })?;
-    compare("chain, one view", "≤ 1.15", raw_chain, || {
+    compare("chain, one view", 1.15, raw_chain, || {
         until_done(CHAIN, &|| {
             // SAFETY: the kernel is empty.
             Ok(unsafe { device.launch(&one_view, Grid::new(1, 1), (chain.views[2].write(),)) }?)
         })
     })?;
-    compare("chain, three views", "≤ 1.15", raw_chain, || until_done(CHAIN, &|| chain.launch()))?;
+    compare("chain, three views", 1.15, raw_chain, || until_done(CHAIN, &|| chain.launch()))?;
     let replay = rt.record(|| repeat(GRAPH, || chain.launch()))?;
-    compare("chain, replayed 100 at a time", "≤ 0.45", raw_chain, || {
+    compare("chain, replayed 100 at a time", 0.45, raw_chain, || {
         until_done(CHAIN / GRAPH, &|| Ok(replay.run()?))
     })?;
     compare(
         "launch and wait",
-        "≤ 1.4",
+        1.4,
         || time(BURST, || repeat(BURST, || raw.launch().and_then(|()| raw.wait()))),
         || {
             time(BURST, || {
@@ -75,7 +72,7 @@ fn eight_slices() -> Result<()> {
     let rounds = CHAIN / 4;
     compare(
         "one thread loops over 8 slices",
-        "≤ 0.5",
+        0.5,
         || {
             time(8 * rounds, || {
                 repeat(rounds, || on_each(Raw::launch)).and_then(|()| on_each(Raw::wait))
@@ -92,17 +89,20 @@ fn eight_slices() -> Result<()> {
     check(unsafe { sys::cuCtxSetCurrent(null_mut()) })
 }
 
-fn stays_flat() -> Result<()> {
+pub fn stays_flat() -> Result<()> {
     let rt = Runtime::open("0/8")?;
     let chains = rt.devices().iter().map(Chain::new).collect::<Result<Vec<_>>>()?;
-    for million in 1..=10 {
+    let mut readings = Vec::new();
+    for _ in 0..10 {
         let each =
             time(1_000_000, || repeat(125_000, || chains.iter().try_for_each(Chain::launch)))?;
-        println!(
-            "million {million:>2} over 8 slices: {each:.2} µs a launch, {} KiB resident",
-            resident_kib()?
-        );
+        readings.push(reading(each)?);
     }
+    figure(
+        "a launch over 8 slices, in the 2nd and the 10th million",
+        [&*readings[1], &readings[9]].join("; "),
+        None,
+    );
     drop(chains);
     drop(rt);
 
@@ -122,12 +122,13 @@ fn stays_flat() -> Result<()> {
         rt.synchronize()?;
         let each =
             time(200_000, || repeat(200_000, &mut launch).and_then(|()| Ok(rt.synchronize()?)))?;
-        println!(
-            "{count:>6} live buffers: {each:.2} µs a launch, {} KiB resident",
-            resident_kib()?
-        );
+        figure(format!("a launch among {count} live buffers"), reading(each)?, None);
     }
     Ok(())
+}
+
+fn reading(seconds: f64) -> Result<String> {
+    Ok(format!("{}, {} MiB", crate::table::time(seconds), resident_mib()?))
 }
 
 /// Launches that each wait for the one before.
@@ -210,26 +211,21 @@ impl Raw {
     }
 }
 
-fn check(result: CUresult) -> Result<()> {
-    ensure!(result == CUresult::CUDA_SUCCESS, "the driver said {result:?}");
-    Ok(())
-}
-
 fn repeat(count: usize, mut work: impl FnMut() -> Result<()>) -> Result<()> {
     (0..count).try_for_each(|_| work())
 }
 
-/// Microseconds for each of the `launches` that `work` makes.
+/// Seconds for each of the `launches` that `work` makes.
 fn time(launches: usize, work: impl FnOnce() -> Result<()>) -> Result<f64> {
     let start = Instant::now();
     work()?;
-    Ok(start.elapsed().as_secs_f64() * 1e6 / launches as f64)
+    Ok(start.elapsed().as_secs_f64() / launches as f64)
 }
 
 /// Prints the medians of runs that take turns.
 fn compare(
     name: &str,
-    target: &str,
+    most_time: f64,
     raw: impl Fn() -> Result<f64>,
     ours: impl Fn() -> Result<f64>,
 ) -> Result<()> {
@@ -239,12 +235,6 @@ fn compare(
         times.sort_by(f64::total_cmp);
         times[REPEATS / 2]
     });
-    println!("{name:<44} {ours:>8.2} {raw:>8.2} {:>7.2}  {target}", ours / raw);
+    row(name, ours, ("a raw launch", raw), Some(1.0 / most_time));
     Ok(())
-}
-
-fn resident_kib() -> Result<u64> {
-    let status = std::fs::read_to_string("/proc/self/status")?;
-    let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:"));
-    Ok(line.unwrap_or_default().trim_end_matches("kB").trim().parse()?)
 }

@@ -1,12 +1,4 @@
-//! 256 MiB from a device of one rank to one of another, beside download, `MPI_Send` and upload.
-//!
-//!     mpirun -n 2 --bind-to none THIS_EXECUTABLE
-//!
-//! Both ranks use GPU 0, unless `MULTIGPU_DEVICES` says otherwise.
-
-#[path = "transfer/timing.rs"]
-#[allow(dead_code)]
-mod timing;
+//! 256 MiB from a device of one rank to one of another, both on GPU 0.
 
 use anyhow::{Context, Result, ensure};
 use mpi::traits::{Communicator, CommunicatorCollectives, Destination, Source};
@@ -14,17 +6,21 @@ use multigpu::Options;
 use multigpu::algorithm::Peers;
 use multigpu::cust::memory::{CopyDestination, DeviceBuffer};
 use multigpu::mpi::Cluster;
-use timing::{gigabytes_per_second, median};
+
+use crate::table::{self, row};
+use crate::timing::median;
 
 const BYTES: usize = 256 << 20;
 
-fn main() -> Result<()> {
+pub fn run() -> Result<()> {
+    if !table::is_child() {
+        return table::under("mpirun -n 2 --bind-to none", "ranks");
+    }
     let (universe, _) =
         mpi::initialize_with_threading(mpi::Threading::Multiple).context("no MPI")?;
     let world = universe.world();
     ensure!(world.size() == 2, "this needs two ranks");
-    let spec = std::env::var("MULTIGPU_DEVICES").unwrap_or_else(|_| "0".into());
-    let cluster = Cluster::within(&world, Options::new(), &spec)?;
+    let cluster = Cluster::within(&world, Options::new(), "0")?;
     let (is_sender, sent) = (cluster.rank() == 0, Vec::from_iter(0..BYTES as u64 / 8));
     let mut host = if is_sender { sent.clone() } else { vec![0; sent.len()] };
 
@@ -54,8 +50,7 @@ fn main() -> Result<()> {
         Ok(())
     })?;
     if is_sender {
-        let [ours, plain] = [ours, plain].map(|seconds| gigabytes_per_second(BYTES, seconds));
-        println!("{ours:.1} GB/s, the plain way {plain:.1}: {:.2}x (target 2x)", ours / plain);
+        row("256 MiB between two ranks", ours, ("download, `MPI_Send`, upload", plain), Some(2.0));
     }
     Ok(cluster.finish()?)
 }

@@ -1,30 +1,26 @@
-//! What the runtime costs its host on eight slices of GPU 0: CPU time, and the time to open.
-//! Also what tracing costs. With a folder as its argument, it draws a step of the N-body ring there.
-
-mod raw;
-#[path = "../transfer/timing.rs"]
-#[allow(dead_code)]
-mod timing;
+//! What the runtime costs its host: the time to open, CPU time, and tracing.
+//!
+//! If `MULTIGPU_RING_PICTURE` names a file, two steps of the N-body ring are drawn there.
 
 use std::fs::{self, File};
-use std::path::Path;
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
 use anyhow::{Result, ensure};
 use multigpu::nbody::{Precision, Settings, System, plummer};
 use multigpu::{Grid, Options, Runtime, Split};
-use timing::median;
+
+use super::raw_contexts as raw;
+use crate::table::{figure, row};
+use crate::timing::median;
 
 const SETTINGS: Settings =
     Settings { softening: 0.01, precision: Precision::F32, dt: 0.001, gravity: 1.0 };
 
-fn main() -> Result<()> {
-    let argument = env::args().skip(1).find(|it| !it.starts_with('-'));
+pub fn run() -> Result<()> {
     cpu_time()?;
-    opening()?;
     tracing()?;
-    argument.map_or(Ok(()), |folder| draw_ring(Path::new(&folder)))
+    env::var_os("MULTIGPU_RING_PICTURE").map_or(Ok(()), |path| draw_ring(File::create(path)?))
 }
 
 /// The part of one core that the whole process uses during `work`.
@@ -42,7 +38,7 @@ fn cpu_share(work: impl FnOnce() -> Result<()>) -> Result<f64> {
 
 fn cpu_time() -> Result<()> {
     let rt = Runtime::open("0/8")?;
-    let churn = rt.load_ptx(include_str!("../../ptx/tests/kernels.ptx"))?.kernel("churn")?;
+    let churn = rt.load_ptx(include_str!("../../../ptx/tests/kernels.ptx"))?.kernel("churn")?;
     let words = rt.sharded_zeros::<u32>(&Split::even(), 8)?;
     let run = |rounds: u32| {
         // SAFETY: it uses one word.
@@ -54,15 +50,18 @@ fn cpu_time() -> Result<()> {
         thread::sleep(Duration::from_secs(1));
         Ok(())
     })?;
-    println!("{}: idle {:.2}% of a core (target 0.5%)", rt.description(), 100.0 * idle);
+    let percent = |share: f64| format!("{:.2}% of a core", 100.0 * share);
+    figure("8 slices, idle", percent(idle), Some(("0.5%", idle < 0.005)));
     for seconds in [0.1, 2.0] {
         let busy = cpu_share(|| run((seconds * rounds_a_second) as u32))?;
-        println!("  during kernels of {seconds} s: {:.2}% (target 5% for long ones)", 100.0 * busy);
+        let target = (seconds > 1.0).then_some(("5%", busy < 0.05));
+        figure(format!("8 slices, during kernels of {seconds} s"), percent(busy), target);
     }
     Ok(())
 }
 
-fn opening() -> Result<()> {
+/// It must run before anything keeps a context.
+pub fn opening() -> Result<()> {
     for (spec, slices) in [("0", 0), ("0/8", 8)] {
         let mut times = [Vec::new(), Vec::new()];
         for _ in 0..3 {
@@ -71,9 +70,11 @@ fn opening() -> Result<()> {
             times[1].push(raw::open(slices)?);
         }
         let [ours, raw] = times.map(|mut times| *times.select_nth_unstable(1).1);
-        let ratio = ours.div_duration_f64(raw);
-        println!(
-            "opening `{spec}`: {ours:.0?}, the raw driver {raw:.0?}: {ratio:.2}x (target 1.25x)"
+        row(
+            format!("open `{spec}`"),
+            ours.as_secs_f64(),
+            ("the raw driver", raw.as_secs_f64()),
+            Some(0.8),
         );
     }
     Ok(())
@@ -89,13 +90,13 @@ fn tracing() -> Result<()> {
                 Ok((0..40).try_for_each(|_| system.step()).and_then(|()| system.wait())?)
             })
         };
-        let cost = 100.0 * (time(true)? / time(false)? - 1.0);
-        println!("tracing N-body at 81,920 bodies on `{spec}` costs {cost:.2}% (target 2%)");
+        let what = format!("40 traced steps of 81,920 bodies on `{spec}`");
+        row(what, time(true)?, ("not traced", time(false)?), (spec == "0").then_some(1.0 / 1.02));
     }
     Ok(())
 }
 
-fn draw_ring(folder: &Path) -> Result<()> {
+fn draw_ring(file: File) -> Result<()> {
     let rt = Options::new().trace(true).staged(true).open("0/4")?;
     let mut system = System::new(&rt, &plummer(262_144, 1), SETTINGS)?;
     (0..8).try_for_each(|_| system.step()).and_then(|()| system.wait())?;
@@ -105,6 +106,6 @@ fn draw_ring(folder: &Path) -> Result<()> {
     let mut starts: Vec<_> = drifts.map(|span| span.start).collect();
     starts.sort();
     let steps = trace.during(starts[5]..starts[7]);
-    print!("two steps of 262,144 bodies on `0/4`, staged: {}", steps.summary());
-    Ok(steps.write_svg(File::create(folder.join("ring.svg"))?)?)
+    eprint!("two steps of 262,144 bodies on `0/4`, staged: {}", steps.summary());
+    Ok(steps.write_svg(file)?)
 }

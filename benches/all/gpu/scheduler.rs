@@ -1,38 +1,23 @@
-//! The scheduler on GPU 0, beside what one would write without it.
-//!
-//! `cargo bench --features cuda --bench scheduler [uneven] [scaling] [million] [cancel] [stream]`
-//!
-//! `stream` needs twice `STREAM_GIB` (default 16) of host memory. `peers/stream.py` does the
-//! same with PyTorch.
+//! The scheduler, beside what one would write without it.
 
+use std::thread;
 use std::time::{Duration, Instant};
-use std::{env, fs, thread};
 
-use anyhow::{Context, Result, ensure};
-use multigpu::cust::memory::{CopyDestination, DeviceBuffer};
-use multigpu::cust::{self, launch};
+use anyhow::{Result, ensure};
 use multigpu::scheduler::Jobs;
 use multigpu::{Device, Error, Grid, Kernel, Runtime};
-use rayon::prelude::*;
 
-const PTX: &str = include_str!("../ptx/benches/scheduler.ptx");
+use super::resident_mib;
+use crate::table::{figure, row, time};
+
+pub const PTX: &str = include_str!("../../../ptx/benches/scheduler.ptx");
 const MILLISECOND: Duration = Duration::from_millis(1);
 
-fn main() -> Result<()> {
-    let chosen: Vec<String> = env::args().skip(1).filter(|it| !it.starts_with('-')).collect();
-    let sections = [
-        ("uneven", uneven as fn() -> Result<()>),
-        ("scaling", scaling),
-        ("million", million),
-        ("cancel", cancel),
-        ("stream", stream),
-    ];
-    for (name, section) in sections {
-        if chosen.is_empty() || chosen.iter().any(|it| it == name) {
-            section().context(name)?;
-        }
-    }
-    Ok(())
+pub fn run() -> Result<()> {
+    uneven()?;
+    scaling()?;
+    million()?;
+    cancel()
 }
 
 /// A job that makes a buffer, launches one kernel and waits for its result.
@@ -102,7 +87,7 @@ impl Burn {
     }
 }
 
-fn median_of_3(mut measure: impl FnMut() -> Result<f64>) -> Result<f64> {
+pub fn median_of_3(mut measure: impl FnMut() -> Result<f64>) -> Result<f64> {
     let mut values = [measure()?, measure()?, measure()?];
     values.sort_by(f64::total_cmp);
     Ok(values[1])
@@ -116,26 +101,23 @@ fn uneven() -> Result<()> {
     let alone = alone.collect::<Result<Vec<_>>>()?;
     let scheduled = median_of_3(|| burn.rate(rt.devices(), JOBS))?;
     let split = burn.static_rate(rt.devices(), JOBS)?;
-    println!("{}: alone {alone:.0?} jobs/s", rt.description());
-    println!(
-        "  {JOBS} jobs: {scheduled:.0}/s, {:.1}% of the sum (target 95%), \
-         {:.2}x an equal split (target 2.4x)",
-        100.0 * scheduled / alone.iter().sum::<f64>(),
-        scheduled / split
-    );
+    let combined = ("the three rates added", 1.0 / alone.iter().sum::<f64>());
+    row("a job on `0/16+32+80`", 1.0 / scheduled, combined, Some(0.95));
+    row("the same", 1.0 / scheduled, ("an equal split", 1.0 / split), Some(2.4));
     Ok(())
 }
 
 fn scaling() -> Result<()> {
     let rt = Runtime::open("0/8")?;
-    println!("{}", rt.description());
     for (time, each, target) in [(MILLISECOND, 400, 7.6), (MILLISECOND / 10, 3000, 6.5)] {
         let burn = Burn::lasting(&rt, time, 512)?;
         let one = burn.rate_alone(&rt.devices()[0], each / 2)?;
         let all = median_of_3(|| burn.rate(rt.devices(), 8 * each))?;
-        let ratio = all / one;
-        println!(
-            "  jobs of {time:?}: {one:.0}/s on one, {all:.0}/s on all, {ratio:.2}x (target {target}x)"
+        row(
+            format!("a job of {time:?} on `0/8`"),
+            1.0 / all,
+            ("one slice", 1.0 / one),
+            Some(target),
         );
     }
     Ok(())
@@ -150,21 +132,13 @@ fn million() -> Result<()> {
     let mut resident = Vec::new();
     rt.jobs(1..=JOBS).map(|device, &job| burn.job(device).map(|_| job)).reduce((), |(), job| {
         if job % (JOBS / 5) == 0 {
-            resident.push(resident_kib().unwrap_or(0));
+            resident.push(resident_mib().unwrap_or(0));
         }
     })?;
-    println!(
-        "a million jobs on {}: {:.1?}; resident after each fifth: {resident:?} KiB",
-        rt.description(),
-        start.elapsed()
-    );
+    let each = time(start.elapsed().as_secs_f64() / JOBS as f64);
+    let what = "a million jobs on `0/4`: each; memory after the first fifth and the last";
+    figure(what, format!("{each}; {} and {} MiB", resident[0], resident[4]), None);
     Ok(())
-}
-
-fn resident_kib() -> Option<u64> {
-    let status = fs::read_to_string("/proc/self/status").ok()?;
-    let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:"))?;
-    line.split_whitespace().next()?.parse().ok()
 }
 
 fn cancel() -> Result<()> {
@@ -184,69 +158,11 @@ fn cancel() -> Result<()> {
     }
     rt.synchronize()?;
     times.sort();
-    println!(
-        "cancel, with 3 jobs of 1 ms in flight a device: all threads have ended after {:.1?}, \
-         at worst {:.1?} (target 13 ms)",
-        times[times.len() / 2],
-        times[times.len() - 1]
+    let worst = times[times.len() - 1].as_secs_f64();
+    figure(
+        "cancel, with 3 ms of jobs in flight: worst",
+        time(worst),
+        Some(("13 ms", worst <= 13e-3)),
     );
-    Ok(())
-}
-
-fn stream() -> Result<()> {
-    const BUDGET: u64 = 1 << 30;
-    let gib: usize = env::var("STREAM_GIB").map_or(Ok(16), |text| text.parse())?;
-    let len = (gib << 30) / size_of::<f32>();
-    let input: Vec<f32> = (0..len).into_par_iter().map(|i| (i % 1_000_003) as f32).collect();
-    let mut output = vec![0.0f32; len];
-    let mut measure = |pass: &dyn Fn(&mut [f32]) -> Result<()>| {
-        // Also maps the pages, so that no pass pays for that.
-        output.par_chunks_mut(1 << 20).for_each(|chunk| chunk.fill(-1.0));
-        let start = Instant::now();
-        pass(&mut output)?;
-        let seconds = start.elapsed().as_secs_f64();
-        ensure!(input.par_iter().zip(&output).all(|(x, y)| *y == 2.0 * x + 1.0), "wrong output");
-        Ok(size_of_val(&input[..]) as f64 / 1e9 / seconds)
-    };
-
-    let rt = Runtime::open("0")?;
-    let affine = rt.load_ptx(PTX)?.kernel("affine")?;
-    let streamed = median_of_3(|| {
-        measure(&|output| {
-            let blocks = rt.blocks(&input).budget(BUDGET).map_into(output, |device, from, to| {
-                let arguments = (from.read(), to.overwrite(), to.len());
-                // SAFETY: the kernel reads and writes as many elements as either block has.
-                Ok(unsafe { device.launch(&affine, Grid::cover(to.len()), arguments) }?)
-            });
-            Ok(blocks.run()?)
-        })
-    })?;
-    let plain = measure(&|output| plain_loop(&input, output))?;
-    println!(
-        "{gib} GiB up, through a kernel and down on {}: {streamed:.1} GB/s each way, \
-         the plain loop {plain:.1}, {:.2}x (target 3.5x)",
-        rt.description(),
-        streamed / plain
-    );
-    Ok(())
-}
-
-/// Uploads, launches and downloads one block after the other.
-fn plain_loop(input: &[f32], output: &mut [f32]) -> Result<()> {
-    const BLOCK: usize = (64 << 20) / size_of::<f32>();
-    let _context = cust::quick_init()?;
-    let module = cust::module::Module::from_ptx(PTX, &[])?;
-    let affine = module.get_function("affine")?;
-    let stream = cust::stream::Stream::new(cust::stream::StreamFlags::DEFAULT, None)?;
-    let (mut from, to) = (DeviceBuffer::<f32>::zeroed(BLOCK)?, DeviceBuffer::<f32>::zeroed(BLOCK)?);
-    for (input, output) in input.chunks(BLOCK).zip(output.chunks_mut(BLOCK)) {
-        from.copy_from(input)?;
-        let (blocks, from, to_address) =
-            (BLOCK as u32 / 256, from.as_device_ptr(), to.as_device_ptr());
-        // SAFETY: the kernel reads and writes `BLOCK` elements.
-        unsafe { launch!(affine<<<blocks, 256, 0, stream>>>(from, to_address, BLOCK))? };
-        stream.synchronize()?;
-        to.copy_to(output)?;
-    }
     Ok(())
 }

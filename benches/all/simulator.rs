@@ -1,13 +1,15 @@
-//! Four kernels in the simulator, with its checks, beside the same loops in plain Rust. The best time
-//! of several counts. The simulator uses every core that it is given, so give it one:
-//!
-//!     taskset -c 0 cargo bench --bench simulator
+//! The simulator, with its checks: N-body on two cores, and four kernels on one core beside the same
+//! loops in plain Rust. The best time of several counts.
 
 use std::hint::black_box;
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
+use multigpu::nbody::{Settings, System, plummer};
 use multigpu::{Arguments, Buffer, Device, Grid, Module, Runtime};
+
+use crate::table::{self, figure, row};
+use crate::timing::median;
 
 const LEN: usize = 1 << 22;
 const STENCIL_SIDE: usize = 2048;
@@ -20,15 +22,39 @@ struct Bench<'a> {
     module: Module,
 }
 
-fn main() -> Result<()> {
+pub fn run() -> Result<()> {
+    // The simulator uses every core that it is given.
+    match std::thread::available_parallelism()?.get() {
+        1 if table::is_child() => kernels(),
+        _ if table::is_child() => nbody(),
+        _ => ["0,1", "0"]
+            .iter()
+            .try_for_each(|cores| table::under(&format!("taskset -c {cores}"), "simulator")),
+    }
+}
+
+fn nbody() -> Result<()> {
+    let (rt, bodies) = (Runtime::open("sim:4")?, plummer(4096, 1));
+    let mut system =
+        System::new(&rt, &bodies, Settings { softening: 0.01, ..Settings::default() })?;
+    let start = system.energy()?;
+    let rate = 4096f64.powi(2) / median(5, || Ok(system.step().and_then(|()| system.wait())?))?;
+    ensure!((system.energy()? / start - 1.0).abs() < 1e-6, "energy was lost");
+    figure(
+        "N-body, f64, two cores",
+        format!("{rate:.1e} interactions/s"),
+        Some(("1e8", rate >= 1e8)),
+    );
+    Ok(())
+}
+
+fn kernels() -> Result<()> {
     let rt = Runtime::open("sim:1")?;
-    let module = rt.load_ptx(include_str!("../ptx/benches/simulator.ptx"))?;
+    let module = rt.load_ptx(include_str!("../../ptx/benches/simulator.ptx"))?;
     let bench = Bench { device: &rt.devices()[0], module };
     // Small whole numbers, whose sums are exact in any order.
     let x: Vec<f32> = (0..LEN).map(|i| (i * 7 % 5) as f32 - 2.0).collect();
     let (input, x) = (bench.device.upload(&x)?, &x[..]);
-    println!("Rust on 1 core, the simulator on {}", std::thread::available_parallelism()?);
-    println!("kernel   Rust (ms)  simulator (ms)  ratio  target");
 
     let (out, grid) = (bench.device.zeros(LEN)?, Grid::cover(LEN));
     let arguments = || (2f32, input.read(), out.write(), LEN as u32);
@@ -64,16 +90,16 @@ impl Bench<'_> {
         for _ in 0..RUNS {
             let start = Instant::now();
             plain(black_box(&mut wanted));
-            theirs = theirs.min(start.elapsed().as_secs_f64() * 1e3);
+            theirs = theirs.min(start.elapsed().as_secs_f64());
 
             let start = Instant::now();
             // SAFETY: the simulator refuses every access outside the views.
             unsafe { self.device.launch(&kernel, grid, arguments())? };
             self.device.synchronize()?;
-            ours = ours.min(start.elapsed().as_secs_f64() * 1e3);
+            ours = ours.min(start.elapsed().as_secs_f64());
         }
         ensure!(out.download().wait()? == wanted, "the results of `{name}` differ");
-        println!("{name:<8} {theirs:>9.2} {ours:>15.2} {:>6.1} {:>7}", ours / theirs, 20);
+        row(name, ours, ("plain Rust", theirs), Some(0.05));
         Ok(())
     }
 }

@@ -15,20 +15,3 @@ pub fn median(runs: usize, mut work: impl FnMut() -> Result<()>) -> Result<f64> 
     times.sort_by(f64::total_cmp);
     Ok(times[runs / 2])
 }
-
-/// Many runs of what is short, and few of what is long.
-pub fn runs_for(bytes: usize) -> usize {
-    ((1 << 30) / bytes).clamp(3, 101)
-}
-
-pub fn size(bytes: usize) -> String {
-    match bytes.ilog2() {
-        ..20 => format!("{} KiB", bytes >> 10),
-        20..30 => format!("{} MiB", bytes >> 20),
-        30.. => format!("{} GiB", bytes >> 30),
-    }
-}
-
-pub fn gigabytes_per_second(bytes: usize, seconds: f64) -> f64 {
-    bytes as f64 / seconds / 1e9
-}

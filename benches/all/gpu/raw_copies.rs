@@ -3,13 +3,14 @@
 
 use std::ptr::null_mut;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use multigpu::cust::memory::LockedBuffer;
 use multigpu::cust::prelude::{Stream, StreamFlags};
-use multigpu::cust::sys::{self, CUresult};
+use multigpu::cust::sys;
 use multigpu::{Buffer, Device};
 
-use crate::timing::{median, runs_for};
+use super::{check, runs_for};
+use crate::timing::median;
 
 /// Seconds to take some bytes off a device and put them back.
 pub struct RoundTrip {
@@ -100,9 +101,4 @@ fn current_context() -> Result<usize> {
     let mut context = null_mut();
     // SAFETY: a plain query.
     check(unsafe { sys::cuCtxGetCurrent(&mut context) }).map(|()| context as usize)
-}
-
-fn check(result: CUresult) -> Result<()> {
-    ensure!(result == CUresult::CUDA_SUCCESS, "the driver said {result:?}");
-    Ok(())
 }

@@ -1,0 +1,156 @@
+//! Each operation and its wait, beside the plain way of doing it in PyTorch, on lengths that nothing
+//! was tuned on. A line has the ratio for each length.
+
+use std::time::Instant;
+
+use anyhow::{Result, ensure};
+use multigpu::algorithm::{Key, Prefix, histogram, prefix_sum, sort};
+use multigpu::collective::{Op, all_gather, all_reduce, all_to_all, broadcast, shift};
+use multigpu::{Options, Runtime, Sharded, Split};
+use rayon::prelude::*;
+
+use super::pytorch;
+use crate::table::{count, figure};
+
+pub const LENGTHS: [usize; 4] = [19, 300_007, 30_000_001, 300_000_007];
+const DEVICES: usize = 4;
+
+/// For each length, each operation with its name in PyTorch's list, and its seconds.
+type Times = Vec<(&'static str, String, f64)>;
+
+pub fn run() -> Result<()> {
+    let word = |index: usize| (index as u32).wrapping_mul(0x9e37_79b1) >> 2;
+    let words: Vec<u32> = (0..LENGTHS[LENGTHS.len() - 1]).into_par_iter().map(word).collect();
+    figure("ratios to PyTorch, at these lengths", LENGTHS.map(count).join("; "), None);
+    for spec in ["0", "0/4"] {
+        let rt = Runtime::open(spec)?;
+        report(spec, LENGTHS.map(|len| on_arrays(&rt, &words[..len])))?;
+    }
+    for (route, staged) in [("direct", false), ("staged", true)] {
+        let rt = Options::new().staged(staged).open("0/4")?;
+        let parts = LENGTHS.map(|len| &words[..(len / DEVICES.pow(2)).max(1) * DEVICES]);
+        report(&format!("0/4, {route}"), parts.map(|words| between_devices(&rt, words, route)))?;
+    }
+    Ok(())
+}
+
+fn report(place: &str, times: [Result<Times>; LENGTHS.len()]) -> Result<()> {
+    let times = times.into_iter().collect::<Result<Vec<_>>>()?;
+    for (index, (name, ..)) in times[0].iter().enumerate() {
+        let ratios = times.iter().map(|it| Ok(pytorch()?.get(&it[index].1)? / it[index].2));
+        let ratios = ratios.collect::<Result<Vec<f64>>>()?;
+        let listed = Vec::from_iter(ratios.iter().map(|ratio| format!("{ratio:.2}"))).join("; ");
+        figure(
+            format!("{name}, on {place}"),
+            listed,
+            Some(("1", ratios.iter().all(|&it| it >= 1.0))),
+        );
+    }
+    Ok(())
+}
+
+/// As in `pytorch.py`: the median of up to 25 runs, after one that warms up.
+fn time<T>(
+    rt: &Runtime,
+    mut prepare: impl FnMut() -> multigpu::Result<T>,
+    mut work: impl FnMut(&mut T) -> multigpu::Result<()>,
+) -> Result<f64> {
+    let mut times = Vec::new();
+    while times.len() < 2 || times.len() < 26 && times[1..].iter().sum::<f64>() < 0.1 {
+        let mut input = prepare()?;
+        rt.synchronize()?;
+        let start = Instant::now();
+        work(&mut input)?;
+        rt.synchronize()?;
+        times.push(start.elapsed().as_secs_f64());
+    }
+    times[1..].sort_by(f64::total_cmp);
+    Ok(times[1 + (times.len() - 1) / 2])
+}
+
+fn total(words: &[u32]) -> u32 {
+    words.par_iter().copied().reduce(|| 0, u32::wrapping_add)
+}
+
+fn on_arrays(rt: &Runtime, words: &[u32]) -> Result<Times> {
+    let (len, sum, mut times) = (words.len(), total(words), Times::new());
+    let mut note =
+        |name, seconds| times.push((name, format!("{name} {len} {}", rt.devices().len()), seconds));
+    let plain = |work: &mut dyn FnMut() -> multigpu::Result<()>| time(rt, || Ok(()), |()| work());
+    let (array, mut host) = (rt.scatter(words)?, vec![1; len]);
+    let twin = || {
+        let twin = rt.sharded_zeros::<u32>(&Split::even(), len)?;
+        rt.copy(array.read(), twin.overwrite()).map(|()| twin)
+    };
+
+    // Zeros are written only when they are first needed.
+    note(
+        "zeros",
+        plain(&mut || {
+            rt.sharded_zeros::<u32>(&Split::even(), len).map(|it| drop(it.read().ready()))
+        })?,
+    );
+    note("upload", plain(&mut || array.overwrite().upload(words))?);
+    note("download", plain(&mut || array.read().download_into(&mut host))?);
+    ensure!(host == words, "wrong data arrived");
+    let mut found = 0;
+    note("sum", plain(&mut || array.sum().wait().map(|it| found = it))?);
+    ensure!(found == sum, "a wrong sum");
+    note("dot", plain(&mut || array.dot(&array).wait().map(|it| found = it))?);
+    ensure!(
+        found == words.par_iter().map(|it| it.wrapping_mul(*it)).reduce(|| 0, u32::wrapping_add)
+    );
+
+    note("prefix sum", time(rt, twin, |it| prefix_sum(it, Prefix::Inclusive).map(drop))?);
+    ensure!(prefix_sum(&twin()?, Prefix::Inclusive)?.download().wait()? == [sum], "a wrong total");
+    let (edges, mut counts) = (Vec::from_iter((0..64u32).map(|edge| edge << 24)), Vec::new());
+    note(
+        "histogram",
+        plain(&mut || histogram(&array, Key::whole(), &edges).map(|it| counts = it))?,
+    );
+    ensure!(
+        counts[1] as usize == words.par_iter().filter(|&&it| it < 1 << 24).count(),
+        "a wrong count"
+    );
+
+    note("sort", time(rt, twin, |it| sort(it, Key::<u32>::whole()).map(drop))?);
+    let mut sorted = twin()?;
+    sort(&mut sorted, Key::<u32>::whole())?;
+    sorted.read().download_into(&mut host)?;
+    ensure!(host.is_sorted() && total(&host) == sum, "a wrong order");
+    Ok(times)
+}
+
+fn between_devices(rt: &Runtime, words: &[u32], route: &str) -> Result<Times> {
+    let (len, mut times) = (words.len() / DEVICES, Times::new());
+    let (parts, wholes) =
+        (rt.scatter(words)?, rt.sharded_zeros::<u32>(&Split::even(), DEVICES * words.len())?);
+    let starts = |lengths: [usize; DEVICES]| {
+        wholes.iter().zip(lengths).map(|(it, len)| it.overwrite().slice(..len))
+    };
+    let (first, outputs) = (&parts.shards()[0], || starts([len; DEVICES]));
+    let counts: [usize; DEVICES] =
+        Split::even().lengths(len, DEVICES)?.try_into().expect("one each");
+
+    // Each is checked by the sum of all that it has written.
+    let mut measure = |name, copies: u32, of: &[u32], work: &dyn Fn() -> multigpu::Result<()>| {
+        wholes.clear()?;
+        times.push((name, format!("{name} {len} {route}"), time(rt, || Ok(()), |()| work())?));
+        ensure!(
+            Sharded::sum(&wholes).wait()? == total(of).wrapping_mul(copies),
+            "`{name}` is wrong"
+        );
+        Ok(())
+    };
+    measure("copy", 1, &words[..len], &|| {
+        rt.copy(first.read(), wholes.shards()[1].overwrite().slice(..len))
+    })?;
+    measure("broadcast", 4, &words[..len], &|| broadcast(first, outputs()))?;
+    measure("shift", 1, words, &|| shift(&parts, outputs(), 1))?;
+    measure("all-gather", 4, words, &|| all_gather(&parts, &wholes))?;
+    measure("all-to-all", 1, words, &|| {
+        all_to_all(&parts, starts(counts.map(|it| DEVICES * it)), &[counts; DEVICES])
+    })?;
+    measure("all-reduce", 4, words, &|| all_reduce(Op::Sum, &parts, outputs()))?;
+    Ok(times)
+}

@@ -1,0 +1,140 @@
+"""PyTorch's times for the sections `transfer`, `stream` and `operations`.
+
+Arguments: the GiB to stream, and the lengths for the operations. Its "devices" are tensors on one
+GPU, and a staged copy goes through `.cpu()`.
+"""
+
+import statistics
+import sys
+import time
+from collections.abc import Callable
+
+import torch
+
+DEVICES = 4
+BLOCK = (64 << 20) // 4
+
+
+def report(name: str, work: Callable[[], object], warms_up: bool = True) -> None:
+    """Prints the median of up to 25 runs, and of fewer if they are long."""
+    if warms_up:
+        work()
+    seconds: list[float] = []
+    while len(seconds) < 25 and sum(seconds) < 0.1:
+        torch.cuda.synchronize()
+        start = time.perf_counter()
+        work()
+        torch.cuda.synchronize()
+        seconds.append(time.perf_counter() - start)
+    print(name, statistics.median(seconds))
+
+
+def transfer() -> None:
+    host = torch.ones(1 << 30, dtype=torch.uint8)
+    card = torch.empty_like(host, device="cuda")
+    report("1 GiB up", lambda: card.copy_(host))
+    report("1 GiB down", lambda: host.copy_(card))
+
+
+def stream(gib: int) -> None:
+    source = torch.rand(BLOCK).repeat((gib << 30) // 4 // BLOCK)
+    target, one = torch.full_like(source, -1.0), torch.ones((), device="cuda")
+
+    def run(count: int) -> None:
+        for block, place in zip(source.split(BLOCK)[:count], target.split(BLOCK), strict=False):
+            place.copy_(torch.add(one, block.to("cuda"), alpha=2))
+
+    run(1)
+    report("stream", lambda: run(len(source)), warms_up=False)
+    if not torch.equal(target[-BLOCK:], 2 * source[-BLOCK:] + 1):
+        raise SystemExit("wrong output")
+
+
+def on_arrays(length: int, devices: int) -> None:
+    """Operations on one array, which has a shard on each device."""
+    host = torch.randint(0, 1 << 30, (length,), dtype=torch.int32, device="cuda").cpu()
+    parts = host.tensor_split(devices)
+    shards = [part.cuda() for part in parts]
+    pairs = list(zip(shards, parts, strict=True))
+    edges = torch.arange(0, 1 << 30, 1 << 24, dtype=torch.int32, device="cuda")
+
+    def prefix_sum() -> None:
+        before = None
+        for shard in shards:
+            sums = shard.cumsum(0, dtype=torch.int32)
+            before = (sums if before is None else sums.add_(before))[-1:].sum()
+
+    def whole() -> torch.Tensor:
+        return torch.cat(shards) if devices > 1 else shards[0]
+
+    operations: dict[str, Callable[[], object]] = {
+        "zeros": lambda: [torch.zeros_like(shard) for shard in shards],
+        "upload": lambda: [shard.copy_(part) for shard, part in pairs],
+        "download": lambda: [part.copy_(shard) for shard, part in pairs],
+        "sum": lambda: int(sum(shard.sum(dtype=torch.int32) for shard in shards)),
+        "dot": lambda: float(sum(it.view(torch.float32) @ it.view(torch.float32) for it in shards)),
+        "prefix sum": prefix_sum,
+        "histogram": lambda: [
+            torch.bucketize(it, edges, right=True).bincount(minlength=65).cpu() for it in shards
+        ],
+        "sort": lambda: whole().sort(stable=True),
+    }
+    for name, work in operations.items():
+        report(f"{name} {length} {devices}", work)
+
+
+def between_devices(length: int, staged: bool) -> None:
+    """Collectives on a part of this length on each device."""
+    parts, wholes = (
+        [torch.ones(size, dtype=torch.int32, device="cuda") for _ in range(DEVICES)]
+        for size in (length, DEVICES * length)
+    )
+    outputs = [whole[:length] for whole in wholes]
+    everyone = range(DEVICES)
+
+    def copy(source: torch.Tensor, target: torch.Tensor, crosses: bool = True) -> torch.Tensor:
+        return target.copy_(source.cpu() if staged and crosses else source)
+
+    def all_gather() -> None:
+        for to in everyone:
+            for source, place in enumerate(wholes[to].split(length)):
+                copy(parts[source], place, source != to)
+
+    def all_to_all() -> None:
+        pieces = [part.tensor_split(DEVICES) for part in parts]
+        for to in everyone:
+            size = len(pieces[0][to])
+            for source in everyone:
+                copy(pieces[source][to], wholes[to][source * size :][:size], source != to)
+
+    def all_reduce() -> None:
+        outputs[0].copy_(parts[0])
+        for part in parts[1:]:
+            outputs[0].add_(part.cpu().cuda() if staged else part)
+        for output in outputs[1:]:
+            copy(outputs[0], output)
+
+    operations: dict[str, Callable[[], object]] = {
+        "copy": lambda: copy(parts[0], outputs[1]),
+        "broadcast": lambda: [copy(parts[0], outputs[to], to != 0) for to in everyone],
+        "shift": lambda: [copy(parts[to - 1], outputs[to]) for to in everyone],
+        "all-gather": all_gather,
+        "all-to-all": all_to_all,
+        "all-reduce": all_reduce,
+    }
+    for name, work in operations.items():
+        report(f"{name} {length} {'staged' if staged else 'direct'}", work)
+
+
+def main() -> None:
+    transfer()
+    stream(int(sys.argv[1]))
+    for length in map(int, sys.argv[2:]):
+        for devices in (1, DEVICES):
+            on_arrays(length, devices)
+        for staged in (False, True):
+            between_devices(max(1, length // DEVICES**2), staged)
+
+
+if __name__ == "__main__":
+    main()
