@@ -39,7 +39,7 @@ fn a_kernel_fault_reaches_every_waiter_with_its_first_cause() -> Result<()> {
             rt.synchronize(),
             rt.copy(buffer.read(), copy.overwrite()),
             device.run((), |_, ()| Ok(())).and_then(|it| it.wait()),
-            rt.load_ptx(KERNELS).map(drop),
+            device.memory().map(drop),
         ] {
             assert_eq!(message(result), first);
         }
