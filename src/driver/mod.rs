@@ -106,6 +106,9 @@ pub(crate) trait Context {
     fn elapsed(&mut self, start: Event, end: Event) -> Result<Duration>;
     /// Blocks until `stream` is idle, and prints what finished kernels gave to `printf`.
     fn synchronize(&mut self, stream: Stream) -> Result<()>;
+    /// Blocks until all work of this context has ended, its parts of other contexts' graphs too.
+    /// It may return at once while an abandoned stream is busy.
+    fn synchronize_all(&mut self) -> Result<()>;
 
     /// Lets this device reach the memory of another card. Success if it already can.
     fn enable_peer(&mut self, peer: usize) -> Result<()>;

@@ -59,13 +59,19 @@ impl Graph {
     }
 
     /// Has the guests print what a finished run gave to `printf`, and find out whether it faulted on
-    /// their cards. Each then sets a flag.
+    /// their cards. If its own card has faulted, no event tells when the guests' parts end, so they
+    /// wait for those. Each then sets a flag.
     pub(super) fn ask_guests(&self) -> Vec<Arc<AtomicBool>> {
+        let is_orphan = self.crew.loss(self.device).is_some();
         let flush = |&device: &usize| {
             let flag = Arc::new(AtomicBool::new(false));
             let (crew, host, printed) = (self.crew.clone(), self.device, flag.clone());
             self.crew.stations[device].request(Box::new(move |workspace| {
-                _ = workspace.flush_output().map_err(|error| crew.notice(device, error));
+                let outcome = match is_orphan {
+                    true => workspace.context.synchronize_all(),
+                    false => workspace.flush_output(),
+                };
+                _ = outcome.map_err(|error| crew.notice(device, error));
                 printed.store(true, Ordering::Release);
                 crew.stations[host].wake();
             }));

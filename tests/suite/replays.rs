@@ -1,5 +1,7 @@
 //! A recorded step does what submitting it again would. The random programs also cover this.
 
+use std::time::Duration;
+
 use anyhow::Result;
 use multigpu::sim::{Call, Fault, Simulator};
 use multigpu::{Error, Grid, Options, Runtime, Sharded, Split};
@@ -15,6 +17,7 @@ tests![
     other_threads_go_on_while_one_records,
     each_device_counts_a_run_as_its_own_work,
     a_recording_that_fails_leaves_nothing,
+    a_run_whose_first_card_breaks_ends_only_when_the_others_have_stopped,
 ];
 
 /// Each shard of `to` is mixed from a range of `from` that reaches into its neighbours.
@@ -173,5 +176,29 @@ fn a_recording_that_fails_leaves_nothing() -> Result<()> {
         drop(rt);
         assert_eq!(simulator.report().live_handles, 0);
     }
+    Ok(())
+}
+
+/// The simulator objects if memory is reused or freed while a kernel may still touch it.
+fn a_run_whose_first_card_breaks_ends_only_when_the_others_have_stopped() -> Result<()> {
+    let simulator = Simulator::new(2);
+    let rt = simulate(Options::new(), &simulator)?;
+    let (array, add) = (rt.scatter(&[0u32; 2])?, rt.kernel("add")?);
+    let replay = rt.record(|| {
+        array.iter().try_for_each(|shard| {
+            // SAFETY: it is given the length.
+            unsafe { shard.device().launch(&add, Grid::cover(1), (shard.write(), 1usize, 1u32)) }
+        })
+    })?;
+    simulator.inject(Fault::DelayKernels { device: 1, by: Duration::from_millis(100) });
+    replay.run()?;
+    while simulator.report().calls(Call::LaunchGraph) == 0 {
+        std::thread::yield_now();
+    }
+    simulator.inject(Fault::LoseCard { device: 0 });
+    assert!(matches!(rt.devices()[0].synchronize(), Err(Error::Fault { .. })));
+    drop((replay, array));
+    _ = rt.devices()[1].synchronize();
+    assert_eq!(rt.devices()[1].upload(&[7u32])?.download().wait()?, [7]);
     Ok(())
 }

@@ -233,6 +233,14 @@ impl Context for CudaContext {
         self.run(|| unsafe { call!(sys::cuStreamSynchronize(stream.0 as _)) })
     }
 
+    fn synchronize_all(&mut self) -> Result<()> {
+        if self.machine.is_stuck() {
+            return Ok(());
+        }
+        // SAFETY: it takes no argument.
+        self.run(|| unsafe { call!(sys::cuCtxSynchronize()) })
+    }
+
     fn enable_peer(&mut self, peer: usize) -> Result<()> {
         // It is never disabled again: the application, or another runtime, may have come to rely on it.
         self.run(|| {

@@ -177,6 +177,17 @@ impl Context for SimContext {
         Ok(())
     }
 
+    fn synchronize_all(&mut self) -> Result<()> {
+        let mut visit = self.seat.enter(Call::Synchronize)?;
+        for index in 0..visit.state.lanes.all.len() {
+            let lane = &visit.state.lanes.all[index];
+            if lane.context == self.seat.id && !lane.is_abandoned {
+                visit.synchronize(index)?;
+            }
+        }
+        Ok(())
+    }
+
     fn enable_peer(&mut self, peer: usize) -> Result<()> {
         let (mut visit, device) = (self.seat.enter(Call::EnablePeer)?, self.seat.device);
         match visit.state.faults.enable_peer(device, peer) {
