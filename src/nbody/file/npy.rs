@@ -11,11 +11,15 @@ use crate::nbody::Body;
 
 /// No table of bodies is wider, and a transposed one is refused before it is read.
 const MAX_COLUMNS: u64 = 4096;
+/// This much is read at a time, to be decoded while it is in the cache.
+const BLOCK_BYTES: usize = 1 << 17;
 
 /// Where a column's cells lie among the array's bytes.
 struct Column {
     name: String,
     dtype: DType,
+    /// The kind, size and byte order of a plain type. Asking `dtype` for each cell is slow.
+    format: Option<(TypeChar, u64, Endianness)>,
     offset: usize,
     stride: usize,
 }
@@ -33,14 +37,26 @@ pub(super) fn read(mut input: impl Read, given: Option<&Columns>) -> Result<Tabl
     let mut rows = Rows::default();
     rows.reserve(count)?;
 
-    let mut data = Vec::new();
-    input.take(bytes + 1).read_to_end(&mut data)?;
-    if data.len() as u64 != bytes {
-        let fault = if (data.len() as u64) < bytes { "ends before" } else { "goes on after" };
-        return Err(Flaw::content(format!("{fault} the {count} rows that its header promises")));
+    // An array that is stored column by column is one block.
+    let row_bytes = (bytes as usize).checked_div(count).unwrap_or(0);
+    let by_rows = header.order() == Order::C;
+    let block_rows = if by_rows { BLOCK_BYTES / row_bytes.max(1) } else { count }.max(1);
+    let mismatch =
+        |fault| Flaw::content(format!("{fault} the {count} rows that its header promises"));
+    let mut block = Vec::new();
+    for first in (0..count).step_by(block_rows) {
+        let len = block_rows.min(count - first);
+        block.clear();
+        if input.by_ref().take((len * row_bytes) as u64).read_to_end(&mut block)? < len * row_bytes
+        {
+            return Err(mismatch("ends before"));
+        }
+        for row in 0..len {
+            rows.push(&selection, |column| columns[column].cell(&block, row))?;
+        }
     }
-    for row in 0..count {
-        rows.push(&selection, |column| columns[column].cell(&data, row))?;
+    if input.read(&mut [0])? > 0 {
+        return Err(mismatch("goes on after"));
     }
     rows.into_table(selection)
 }
@@ -58,12 +74,7 @@ fn columns(header: &NpyHeader, item_bytes: usize) -> Result<Vec<Column>, Flaw> {
                 Order::C => (item_bytes, item_bytes * width as usize),
                 Order::Fortran => (item_bytes.saturating_mul(rows as usize), item_bytes),
             };
-            let column = |index| Column {
-                name: String::new(),
-                dtype: dtype.clone(),
-                offset: index * across,
-                stride,
-            };
+            let column = |index| Column::new(String::new(), dtype.clone(), index * across, stride);
             Ok((0..width as usize).map(column).collect())
         }
         (DType::Record(fields), [_]) => {
@@ -81,7 +92,7 @@ fn columns(header: &NpyHeader, item_bytes: usize) -> Result<Vec<Column>, Flaw> {
             let column = |(name, dtype): (String, DType)| {
                 let offset = end;
                 end += dtype.num_bytes().unwrap_or_default();
-                Column { name, dtype, offset, stride: item_bytes }
+                Column::new(name, dtype, offset, item_bytes)
             };
             Ok(parts.into_iter().map(column).collect())
         }
@@ -107,17 +118,30 @@ fn select(columns: &[Column], given: Option<&Columns>) -> Result<Selection, Flaw
 }
 
 impl Column {
+    fn new(name: String, dtype: DType, offset: usize, stride: usize) -> Column {
+        let format = match &dtype {
+            DType::Plain(kind) => Some((kind.type_char(), kind.size_field(), kind.endianness())),
+            _ => None,
+        };
+        Column { name, dtype, format, offset, stride }
+    }
+
+    #[cold]
+    fn unusable(&self) -> Flaw {
+        Flaw::content(format!("cannot take {} as numbers", self.dtype.descr()))
+    }
+
+    #[inline(always)]
     fn cell(&self, data: &[u8], row: usize) -> Result<f64, Flaw> {
-        let unusable = || Flaw::content(format!("cannot take {} as numbers", self.dtype.descr()));
-        let DType::Plain(kind) = &self.dtype else { return Err(unusable()) };
+        let Some((kind, size, endianness)) = self.format else { return Err(self.unusable()) };
         let start = &data[self.offset + row * self.stride..];
-        let big = kind.endianness() == Endianness::Big;
-        Ok(match (kind.type_char(), kind.size_field()) {
+        let big = endianness == Endianness::Big;
+        Ok(match (kind, size) {
             (TypeChar::Float, 8) => f64::from_le_bytes(little_endian(start, big)),
             (TypeChar::Float, 4) => f32::from_le_bytes(little_endian(start, big)).into(),
             (TypeChar::Int, 8) => i64::from_le_bytes(little_endian(start, big)) as f64,
             (TypeChar::Int, 4) => i32::from_le_bytes(little_endian(start, big)).into(),
-            _ => return Err(unusable()),
+            _ => return Err(self.unusable()),
         })
     }
 }

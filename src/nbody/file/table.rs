@@ -117,6 +117,7 @@ pub(super) struct Rows {
 
 impl Rows {
     /// Adds a row, asking `cell` for each selected column.
+    #[inline(always)]
     pub fn push(
         &mut self,
         selection: &Selection,
