@@ -447,6 +447,19 @@ fn a_failed_capture_is_over() -> Result<()> {
 }
 
 #[test]
+#[ignore = "would spoil the captures of other tests in the context"]
+fn a_context_waits_for_all_its_streams() -> Result<()> {
+    let (mut gpu, _driver) = first();
+    let add = gpu.kernel()?;
+    (0..500).try_for_each(|_| gpu.add(add))?;
+    let end = gpu.mark()?;
+    gpu.context.synchronize_all()?;
+    assert!(gpu.context.is_complete(end)?);
+    assert_eq!(gpu.read(gpu.words, 1)?, [500]);
+    Ok(())
+}
+
+#[test]
 #[ignore = "ends the card for the whole process"]
 fn a_fault_is_latched() -> Result<()> {
     let (mut gpu, _driver) = first();
