@@ -1,6 +1,7 @@
 //! What a launch costs, beside the raw driver in the same process, and that it stays so.
 
 use std::ptr::null_mut;
+use std::thread;
 use std::time::Instant;
 
 use anyhow::Result;
@@ -29,7 +30,7 @@ fn one_device() -> Result<()> {
     let (one_view, chain) = (module.kernel("one_view")?, Chain::new(device)?);
     let raw = Raw::new(device)?;
     raw.make_current()?;
-    let raw_chain = || time(CHAIN, || repeat(CHAIN, || raw.launch()).and_then(|()| raw.wait()));
+    let raw_chain = || time(CHAIN, || raw.chain(CHAIN));
     let until_done = |count, submit: &dyn Fn() -> Result<()>| {
         time(CHAIN, || repeat(count, submit).and_then(|()| Ok(rt.synchronize()?)))
     };
@@ -70,21 +71,29 @@ fn eight_slices() -> Result<()> {
         raws.iter().try_for_each(|raw| raw.make_current().and_then(|()| call(raw)))
     };
     let rounds = CHAIN / 4;
-    compare(
-        "one thread loops over 8 slices",
-        0.5,
-        || {
-            time(8 * rounds, || {
-                repeat(rounds, || on_each(Raw::launch)).and_then(|()| on_each(Raw::wait))
+    let in_a_loop = || {
+        time(8 * rounds, || {
+            repeat(rounds, || on_each(Raw::launch)).and_then(|()| on_each(Raw::wait))
+        })
+    };
+    let in_threads = || {
+        time(8 * rounds, || {
+            thread::scope(|scope| {
+                let spawn = |raw| scope.spawn(move || Raw::chain(raw, rounds));
+                let threads = Vec::from_iter(raws.iter().map(spawn));
+                threads.into_iter().try_for_each(|it| it.join().expect("it does not panic"))
             })
-        },
-        || {
-            time(8 * rounds, || {
-                repeat(rounds, || chains.iter().try_for_each(Chain::launch))?;
-                Ok(rt.synchronize()?)
-            })
-        },
-    )?;
+        })
+    };
+    let ours = || {
+        time(8 * rounds, || {
+            repeat(rounds, || chains.iter().try_for_each(Chain::launch))?;
+            Ok(rt.synchronize()?)
+        })
+    };
+    compare("one thread loops over 8 slices", 0.5, in_a_loop, ours)?;
+    let [ours, limit] = medians(ours, in_threads)?;
+    row("the same", ours, ("a raw thread for each slice", limit), None);
     // SAFETY: it takes the last slice's context from this thread, before that is destroyed.
     check(unsafe { sys::cuCtxSetCurrent(null_mut()) })
 }
@@ -205,6 +214,12 @@ impl Raw {
         })
     }
 
+    fn chain(&self, launches: usize) -> Result<()> {
+        self.make_current()?;
+        repeat(launches, || self.launch())?;
+        self.wait()
+    }
+
     fn wait(&self) -> Result<()> {
         // SAFETY: the stream exists.
         check(unsafe { sys::cuStreamSynchronize(self.stream as CUstream) })
@@ -222,19 +237,23 @@ fn time(launches: usize, work: impl FnOnce() -> Result<()>) -> Result<f64> {
     Ok(start.elapsed().as_secs_f64() / launches as f64)
 }
 
-/// Prints the medians of runs that take turns.
+/// Of runs that take turns.
+fn medians(ours: impl Fn() -> Result<f64>, raw: impl Fn() -> Result<f64>) -> Result<[f64; 2]> {
+    let pairs = (0..REPEATS).map(|_| Ok((ours()?, raw()?)));
+    let (ours, raw): (Vec<f64>, Vec<f64>) = pairs.collect::<Result<_>>()?;
+    Ok([ours, raw].map(|mut times| {
+        times.sort_by(f64::total_cmp);
+        times[REPEATS / 2]
+    }))
+}
+
 fn compare(
     name: &str,
     most_time: f64,
     raw: impl Fn() -> Result<f64>,
     ours: impl Fn() -> Result<f64>,
 ) -> Result<()> {
-    let pairs = (0..REPEATS).map(|_| Ok((ours()?, raw()?)));
-    let (ours, raw): (Vec<f64>, Vec<f64>) = pairs.collect::<Result<_>>()?;
-    let [ours, raw] = [ours, raw].map(|mut times| {
-        times.sort_by(f64::total_cmp);
-        times[REPEATS / 2]
-    });
+    let [ours, raw] = medians(ours, raw)?;
     row(name, ours, ("a raw launch", raw), Some(1.0 / most_time));
     Ok(())
 }
