@@ -206,12 +206,11 @@ impl<'a> RawView<'a> {
     /// The elements that it has in each buffer.
     fn parts(&self) -> impl Iterator<Item = (&'a Arc<Storage>, Range<usize>)> + use<'a> {
         let (start, end) = (self.start, self.end);
-        let parts = self.storages.iter().scan(0, move |offset, storage| {
-            let within = |index: usize| index.saturating_sub(*offset).min(storage.len);
-            let elements = within(start)..within(end);
-            *offset += storage.len;
-            Some((storage, elements))
-        });
+        let parts =
+            end_to_end(self.storages, |storage| storage.len).map(move |(storage, range)| {
+                let within = |index: usize| index.clamp(range.start, range.end) - range.start;
+                (storage, within(start)..within(end))
+            });
         parts.filter(|(_, elements)| !elements.is_empty())
     }
 }

@@ -16,7 +16,7 @@ use super::progress::Progress;
 use super::station::Station;
 use super::synchronous::Synchronous;
 use super::traffic::{Meter, Traffic};
-use super::waiting::spin_until;
+use super::waiting::answer;
 use super::{Operation, Task, Workspace};
 use crate::driver::Driver;
 use crate::error::{Error, Result};
@@ -213,8 +213,7 @@ pub(crate) struct Reply<R>(oneshot::Receiver<Result<R>>);
 
 impl<R> Reply<R> {
     pub fn wait(self) -> Result<R> {
-        spin_until(|| self.0.has_message());
-        self.0.recv().unwrap_or(Err(Error::Closed))
+        answer(self.0).unwrap_or(Err(Error::Closed))
     }
 }
 

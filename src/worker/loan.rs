@@ -74,8 +74,7 @@ impl Offer {
         borrow: impl FnOnce(&[Access]) -> R,
     ) -> Option<Result<R>> {
         let Offer { theirs, offer, back } = self;
-        super::waiting::spin_until(|| offer.has_message() || offer.is_closed());
-        let (event, accesses) = offer.recv().ok()?;
+        let (event, accesses) = super::waiting::answer(offer)?;
         let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
             super::as_worker(|| borrow(&accesses))
         }));

@@ -72,6 +72,12 @@ pub(super) fn spin_until(ready: impl FnMut() -> bool) -> bool {
     spin_for(SPIN, ready)
 }
 
+/// A wait for what a worker does itself, and so without waiting for its device.
+pub(super) fn answer<T>(from: Receiver<T>) -> Option<T> {
+    spin_until(|| from.has_message() || from.is_closed());
+    from.recv().ok()
+}
+
 /// A caller's wait for a result of the workers, for at most `limit`.
 pub(crate) fn receive<T>(from: &Receiver<T>, limit: Duration) -> Result<T, RecvTimeoutError> {
     let (start, outlook) = (Instant::now(), OUTLOOK.get());
