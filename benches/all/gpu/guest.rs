@@ -14,7 +14,7 @@ use super::raw_contexts as raw;
 use crate::table::{figure, row};
 use crate::timing::median;
 
-const SETTINGS: Settings =
+pub const SETTINGS: Settings =
     Settings { softening: 0.01, precision: Precision::F32, dt: 0.001, gravity: 1.0 };
 
 pub fn run() -> Result<()> {

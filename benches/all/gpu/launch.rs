@@ -7,8 +7,10 @@ use std::time::Instant;
 use anyhow::Result;
 use multigpu::cust::prelude::{Module, Stream, StreamFlags};
 use multigpu::cust::sys::{self, CUcontext, CUfunction, CUstream};
+use multigpu::nbody::{System, plummer};
 use multigpu::{Buffer, Device, Grid, Kernel, Runtime};
 
+use super::guest::SETTINGS;
 use super::{check, resident_mib};
 use crate::table::{figure, row};
 
@@ -21,7 +23,17 @@ const REPEATS: usize = 7;
 
 pub fn run() -> Result<()> {
     one_device()?;
-    eight_slices()
+    eight_slices("one thread loops over 8 slices")?;
+    use_a_ring()?;
+    eight_slices("that loop, after N-body has run on slices")
+}
+
+/// From then on the driver launches more slowly on slices, for as long as the primary context lives.
+fn use_a_ring() -> Result<()> {
+    let rt = Runtime::open("0/4")?;
+    let mut system = System::new(&rt, &plummer(81_920, 1), SETTINGS)?;
+    repeat(120, || Ok(system.step()?))?;
+    Ok(system.wait()?)
 }
 
 fn one_device() -> Result<()> {
@@ -63,7 +75,7 @@ fn one_device() -> Result<()> {
     )
 }
 
-fn eight_slices() -> Result<()> {
+fn eight_slices(name: &str) -> Result<()> {
     let rt = Runtime::open("0/8")?;
     let chains = rt.devices().iter().map(Chain::new).collect::<Result<Vec<_>>>()?;
     let raws = rt.devices().iter().map(Raw::new).collect::<Result<Vec<_>>>()?;
@@ -91,7 +103,7 @@ fn eight_slices() -> Result<()> {
             Ok(rt.synchronize()?)
         })
     };
-    compare("one thread loops over 8 slices", 0.5, in_a_loop, ours)?;
+    compare(name, 0.5, in_a_loop, ours)?;
     let [ours, limit] = medians(ours, in_threads)?;
     row("the same", ours, ("a raw thread for each slice", limit), None);
     // SAFETY: it takes the last slice's context from this thread, before that is destroyed.

@@ -23,9 +23,10 @@ use crate::peers::Times;
 
 pub const SECTIONS: &[Section] = &[
     ("opening", guest::opening),
-    ("guest", || warm(guest::run)),
+    // Before any other use of slices, as it times the driver both before and after that.
     ("launch", || warm(launch::run)),
     ("flat", || warm(launch::stays_flat)),
+    ("guest", || warm(guest::run)),
     ("nbody", || warm(nbody::run)),
     ("transfer", || warm(transfer::run)),
     ("collectives", || warm(collectives::run)),
