@@ -11,7 +11,11 @@ pub fn median(runs: usize, mut work: impl FnMut() -> Result<()>) -> Result<f64> 
         let start = Instant::now();
         work().map(|()| start.elapsed().as_secs_f64())
     });
-    let mut times = times.collect::<Result<Vec<_>>>()?;
-    times.sort_by(f64::total_cmp);
-    Ok(times[runs / 2])
+    Ok(middle(&mut times.collect::<Result<Vec<_>>>()?))
+}
+
+/// Sorts the values, and gives their median.
+pub fn middle(values: &mut [f64]) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
 }

@@ -13,6 +13,7 @@ use multigpu::{Buffer, Device, Grid, Kernel, Runtime};
 use super::guest::SETTINGS;
 use super::{check, resident_mib};
 use crate::table::{figure, row};
+use crate::timing::middle;
 
 const EMPTY: &str = include_str!("../../../ptx/benches/empty.ptx");
 const CHAIN: usize = 20_000;
@@ -253,10 +254,7 @@ fn time(launches: usize, work: impl FnOnce() -> Result<()>) -> Result<f64> {
 fn medians(ours: impl Fn() -> Result<f64>, raw: impl Fn() -> Result<f64>) -> Result<[f64; 2]> {
     let pairs = (0..REPEATS).map(|_| Ok((ours()?, raw()?)));
     let (ours, raw): (Vec<f64>, Vec<f64>) = pairs.collect::<Result<_>>()?;
-    Ok([ours, raw].map(|mut times| {
-        times.sort_by(f64::total_cmp);
-        times[REPEATS / 2]
-    }))
+    Ok([ours, raw].map(|mut times| middle(&mut times)))
 }
 
 fn compare(

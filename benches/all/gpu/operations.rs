@@ -16,6 +16,7 @@ use rayon::prelude::*;
 
 use super::pytorch;
 use crate::table::{self, count, figure};
+use crate::timing::middle;
 
 pub const LENGTHS: [usize; 4] = [19, 300_007, 30_000_001, 300_000_007];
 const DEVICES: usize = 4;
@@ -74,8 +75,7 @@ fn time<T>(
         rt.synchronize()?;
         times.push(start.elapsed().as_secs_f64());
     }
-    times[1..].sort_by(f64::total_cmp);
-    Ok(times[1 + (times.len() - 1) / 2])
+    Ok(middle(&mut times[1..]))
 }
 
 fn total(words: &[u32]) -> u32 {

@@ -9,6 +9,7 @@ use multigpu::{Device, Error, Grid, Kernel, Runtime};
 
 use super::resident_mib;
 use crate::table::{figure, row, time};
+use crate::timing::middle;
 
 pub const PTX: &str = include_str!("../../../ptx/benches/scheduler.ptx");
 const MILLISECOND: Duration = Duration::from_millis(1);
@@ -88,9 +89,7 @@ impl Burn {
 }
 
 pub fn median_of_3(mut measure: impl FnMut() -> Result<f64>) -> Result<f64> {
-    let mut values = [measure()?, measure()?, measure()?];
-    values.sort_by(f64::total_cmp);
-    Ok(values[1])
+    Ok(middle(&mut [measure()?, measure()?, measure()?]))
 }
 
 fn uneven() -> Result<()> {

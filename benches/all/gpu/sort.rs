@@ -11,6 +11,7 @@ use multigpu::{Grid, Number, Runtime, Split};
 
 use crate::peers::Times;
 use crate::table::{self, row};
+use crate::timing::middle;
 
 const PTX: &str = include_str!("../../../ptx/benches/sort.ptx");
 const RUNS: usize = 15;
@@ -85,6 +86,5 @@ fn time<K: Number>(rt: &Runtime, count: usize, key: Key<K>, by_class: bool) -> R
             );
         }
     }
-    times.sort_by(f64::total_cmp);
-    Ok(times[RUNS / 2])
+    Ok(middle(&mut times))
 }

@@ -8,7 +8,7 @@ use multigpu::{Buffer, Grid, Options, Runtime};
 
 use super::{pytorch, rate, raw_copies as raw, runs_for, size};
 use crate::table::{figure, row, time};
-use crate::timing::median;
+use crate::timing::{median, middle};
 
 const SAXPY: &str = include_str!("../../../ptx/examples/saxpy.ptx");
 const GIB: usize = 1 << 30;
@@ -105,8 +105,7 @@ fn delay(rt: &Runtime) -> Result<()> {
             anyhow::Ok(upload.join().expect("it does not panic")?)
         })?;
     }
-    times.sort_by(f64::total_cmp);
-    let [usual, worst] = [times[times.len() / 2], times[times.len() - 1]];
+    let [usual, worst] = [middle(&mut times), times[times.len() - 1]];
     let what = "a launch and its wait during a 1 GiB upload: median; worst";
     figure(what, format!("{}; {}", time(usual), time(worst)), Some(("1 ms", worst < 1e-3)));
     Ok(())
