@@ -56,6 +56,17 @@ pub fn figure(what: impl Display, value: impl Display, target: Option<(&str, boo
     println!("| {what} | {value} | | | | {target} |");
 }
 
+/// For each size, the ratio and our time. `times` has ours and the baseline's.
+#[cfg(feature = "cuda")]
+pub fn ratios(what: impl Display, times: &[(f64, f64)], least: Option<f64>) {
+    let cells =
+        times.iter().map(|&(ours, theirs)| format!("{:.2} ({})", theirs / ours, time(ours)));
+    let is_met = |least| times.iter().all(|(ours, theirs)| theirs / ours >= least);
+    let target = least.map(|least| (least.to_string(), is_met(least)));
+    let target = target.as_ref().map(|(least, is_met)| (&**least, *is_met));
+    figure(what, Vec::from_iter(cells).join("; "), target);
+}
+
 pub fn time(seconds: f64) -> String {
     let digits = (2 - (seconds.log10().floor() as i32).rem_euclid(3)) as usize;
     format!("{:.digits$?}", Duration::from_secs_f64(seconds))

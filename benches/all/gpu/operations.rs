@@ -15,7 +15,7 @@ use multigpu::{Options, Rows, Runtime, Sharded, Split};
 use rayon::prelude::*;
 
 use super::pytorch;
-use crate::table::{self, count, figure};
+use crate::table::{count, figure, ratios};
 use crate::timing::middle;
 
 pub const LENGTHS: [usize; 4] = [19, 300_007, 30_000_001, 300_000_007];
@@ -46,16 +46,8 @@ pub fn run() -> Result<()> {
 fn report(place: &str, times: [Result<Times>; LENGTHS.len()]) -> Result<()> {
     let times = times.into_iter().collect::<Result<Vec<_>>>()?;
     for (index, (name, ..)) in times[0].iter().enumerate() {
-        let ratios = times.iter().map(|it| Ok(pytorch()?.get(&it[index].1)? / it[index].2));
-        let ratios = ratios.collect::<Result<Vec<f64>>>()?;
-        let cells = ratios.iter().zip(&times);
-        let cells = cells.map(|(ratio, it)| format!("{ratio:.2} ({})", table::time(it[index].2)));
-        let listed = Vec::from_iter(cells).join("; ");
-        figure(
-            format!("{name}, on {place}"),
-            listed,
-            Some(("1", ratios.iter().all(|&it| it >= 1.0))),
-        );
+        let pairs = times.iter().map(|it| Ok((it[index].2, pytorch()?.get(&it[index].1)?)));
+        ratios(format!("{name}, on {place}"), &pairs.collect::<Result<Vec<_>>>()?, Some(1.0));
     }
     Ok(())
 }
