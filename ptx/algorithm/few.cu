@@ -5,9 +5,10 @@
 constexpr u32 MOST = 1024;
 
 // Moves the records of `from`, which have `words` each, as the keys in `records` say. Those that
-// are dropped go to the end.
+// are dropped go to the end. `ordinals` gets the keys in the same order.
 template <class K>
-__device__ void sort_few(const u32* records, u32 len, Key key, const u32* from, u32* to, u32 words) {
+__device__ void sort_few(const u32* records, u32 len, Key key, u64* ordinals, const u32* from,
+                         u32* to, u32 words) {
     __shared__ K keys[MOST];
     __shared__ u32 places[THREADS];
     for (u32 i = threadIdx.x; i < len; i += THREADS) keys[i] = key.of<K>(records, i);
@@ -24,6 +25,7 @@ __device__ void sort_few(const u32* records, u32 len, Key key, const u32* from, 
             place += key.keeps(keys[i]) == is_kept ? is_lower : !is_kept;
         }
         places[threadIdx.x] = place;
+        ordinals[place] = value;
     }
     __syncthreads();
     auto moves = [&](u32 slot) { return Move{first + slot, places[slot]}; };
@@ -31,9 +33,9 @@ __device__ void sort_few(const u32* records, u32 len, Key key, const u32* from, 
 }
 
 #define KERNELS(BITS)                                                                              \
-    KERNEL sort_few_##BITS(const u32* records, u32 len, Key key, const u32* from, u32* to,         \
-                           u32 words) {                                                            \
-        sort_few<u##BITS>(records, len, key, from, to, words);                                     \
+    KERNEL sort_few_##BITS(const u32* records, u32 len, Key key, u64* ordinals, const u32* from,   \
+                           u32* to, u32 words) {                                                   \
+        sort_few<u##BITS>(records, len, key, ordinals, from, to, words);                           \
     }
 
 KERNELS(32)

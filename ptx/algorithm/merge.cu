@@ -24,6 +24,48 @@ __device__ void rank(const u32* records, u64 len, Key key, u64* probes, u64 prob
     probes[i] = search(0ull, len, [&](u64 at) { return key.of<K>(records, at) <= probe; });
 }
 
+// Indices of records. The twin of `padded` in src/algorithm/sort/merge.rs.
+constexpr u32 PLACES = 8;
+struct Places {
+    u64 at[PLACES];
+};
+
+// Writes a row for each start: the last keys of the `count` strides that follow it. Past the end
+// of the records, that is the last key of all.
+template <class K>
+__device__ void sample(const u32* records, u64 len, Key key, const Places& starts, u64 stride,
+                       u64 count, u64* rows) {
+    const u64 i = u64(blockIdx.x) * THREADS + threadIdx.x;
+    if (i >= count) return;
+    const u64 end = min(starts.at[blockIdx.y] + (i + 1) * stride, len);
+    rows[blockIdx.y * count + i] = key.of<K>(records, end - 1);
+}
+
+// Merges sorted runs that lie end to end: a record's place is the count of those before it in each.
+template <class K>
+__device__ void merge_short(const u32* records, const Places& ends, Key key, const u32* from,
+                            u32* to, u32 words) {
+    __shared__ u32 places[THREADS];
+    const u32 len = ends.at[PLACES - 1], first = blockIdx.x * THREADS, own = first + threadIdx.x;
+    if (own < len) {
+        const K value = key.of<K>(records, u64(own));
+        auto is_before = [&](u32 at) {
+            const K other = key.of<K>(records, u64(at));
+            return at < own ? other <= value : other < value;
+        };
+        u32 place = 0, start = 0;
+#pragma unroll
+        for (const u32 end : ends.at) {
+            place += (start <= own && own < end ? own : search(start, end, is_before)) - start;
+            start = end;
+        }
+        places[threadIdx.x] = place;
+    }
+    __syncthreads();
+    auto moves = [&](u32 slot) { return Move{first + slot, places[slot]}; };
+    copy_records(from, to, words, min(len - first, THREADS), moves);
+}
+
 // Two sorted runs lie end to end. Gives how many of the first `merged` records of their merge come
 // from the first run, which wins ties.
 template <class Index, class Keys>
@@ -76,6 +118,14 @@ __device__ void merge_tiles(const u32* records, u64 first_len, u64 len, Key key,
 #define KERNELS(BITS)                                                                              \
     KERNEL rank_##BITS(const u32* records, u64 len, Key key, u64* probes, u64 probe_count) {       \
         rank<u##BITS>(records, len, key, probes, probe_count);                                     \
+    }                                                                                              \
+    KERNEL sample_##BITS(const u32* records, u64 len, Key key, Places starts, u64 stride,          \
+                         u64 count, u64* rows) {                                                   \
+        sample<u##BITS>(records, len, key, starts, stride, count, rows);                           \
+    }                                                                                              \
+    KERNEL merge_short_##BITS(const u32* records, Places ends, Key key, const u32* from, u32* to,  \
+                              u32 words) {                                                         \
+        merge_short<u##BITS>(records, ends, key, from, to, words);                                 \
     }                                                                                              \
     KERNEL cut_tiles_##BITS(const u32* records, u64 first_len, u64 len, Key key, u64* cuts) {      \
         cut_tiles<u##BITS>(records, first_len, len, key, cuts);                                    \

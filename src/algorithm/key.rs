@@ -148,6 +148,10 @@ impl RawKey {
         self.record_words as usize
     }
 
+    pub fn keeps(&self, ordinal: u64) -> bool {
+        !(self.first_dropped..=self.last_dropped).contains(&ordinal)
+    }
+
     /// The version of a kernel for keys of this size.
     pub fn kernel(&self, module: &Module, name: &str) -> Result<Kernel> {
         module.kernel(&format!("{name}_{}", self.bits))

@@ -13,6 +13,7 @@ use crate::support::{self, executable, message, open, open_several, open_with, p
 tests![
     random_arrays_equal_the_stable_sort,
     many_tiles_are_sorted_at_every_size_of_record,
+    an_array_may_have_many_shards_on_each_device,
     floats_are_in_total_order,
     classes_are_reported_and_other_keys_are_located,
     a_record_crosses_at_most_one_link_and_none_within_shards,
@@ -148,6 +149,18 @@ fn many_tiles_are_sorted_at_every_size_of_record() -> Result<()> {
     lengths[0] = len;
     for (case, words) in [1, 2, 3, 4, 5, 4].into_iter().enumerate() {
         CHECKS[case](&rt, &mut Rng::with_seed(case as u64), words, &lengths)
+            .with_context(|| format!("case {case}"))?;
+    }
+    Ok(())
+}
+
+/// More runs than one launch merges, and more boundaries than one launch samples.
+fn an_array_may_have_many_shards_on_each_device() -> Result<()> {
+    let rt = open()?;
+    for case in 0..if support::is_sanitized() { 2 } else { 12 } {
+        let mut random = Rng::with_seed(case as u64);
+        let lengths = Vec::from_iter((0..9 + case).map(|_| random.usize(..5000)));
+        CHECKS[case % 6](&rt, &mut random, 1 + case % 5, &lengths)
             .with_context(|| format!("case {case}"))?;
     }
     Ok(())

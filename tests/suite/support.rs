@@ -212,7 +212,7 @@ pub fn end_to_end(lengths: &[usize]) -> Vec<Range<usize>> {
 
 /// An array whose shards have these lengths.
 pub fn sharded<T: Element>(rt: &Runtime, values: &[T], lengths: &[usize]) -> Result<Sharded<T>> {
-    let shards = rt.devices().iter().zip(end_to_end(lengths));
+    let shards = rt.devices().iter().cycle().zip(end_to_end(lengths));
     let shards = shards.map(|(device, range)| device.upload(&values[range]));
     Ok(Sharded::from_shards(shards.collect::<Result<_, _>>()?)?)
 }

@@ -2,7 +2,8 @@
 
 use std::ops::Range;
 
-use super::radix::{DIGITS, Radix};
+use super::local::LocalSort;
+use super::radix::DIGITS;
 use crate::algorithm::exchange::Run;
 use crate::ranges::end_to_end;
 
@@ -13,14 +14,14 @@ pub(super) struct Classes {
 
 impl Classes {
     /// `None` if the keys are too far apart to be told by their lowest digit.
-    pub fn of(sorts: &[Radix]) -> Option<Classes> {
-        let (least, greatest) = Radix::extent(sorts).unwrap_or_default();
+    pub fn of(sorts: &[LocalSort]) -> Option<Classes> {
+        let (least, greatest) = LocalSort::extent(sorts).unwrap_or_default();
         if greatest - least >= DIGITS as u64 {
             return None;
         }
         let mut runs = Vec::new();
         for (source, sort) in sorts.iter().enumerate() {
-            let size = |&ordinal: &u64| sort.count_of(ordinal as u8);
+            let size = |&ordinal: &u64| sort.count_of(ordinal);
             let ranges = end_to_end(least..=greatest, size).filter(|(_, range)| !range.is_empty());
             runs.extend(ranges.map(|(ordinal, records)| (ordinal, Run { source, records })));
         }

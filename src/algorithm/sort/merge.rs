@@ -1,12 +1,12 @@
-//! Merges the sorted runs that a device has received, two at a time.
+//! Merges the sorted runs that a device has received: short ones at once, and long ones two at a time.
 
 use std::mem::swap;
 use std::ops::Range;
 
-use super::few::Few;
 use crate::algorithm::exchange::Run;
 use crate::algorithm::key::RawKey;
 use crate::algorithm::records::Part;
+use crate::ranges::end_to_end;
 use crate::{Buffer, Grid, Kernel, Result};
 
 pub(super) const PTX: &str = include_str!("../../../ptx/algorithm/merge.ptx");
@@ -14,13 +14,23 @@ pub(super) const PTX: &str = include_str!("../../../ptx/algorithm/merge.ptx");
 // As in the kernels.
 const THREADS: usize = 256;
 const TILE: usize = 1792;
+pub(super) const PLACES: usize = 8;
+
+/// Merging at once searches each run for each record. Up to this many searches for each
+/// multiprocessor, that costs less than the launches that it saves.
+const MOST_SEARCHES: usize = 1 << 14;
+
+/// The twin of `Places` in the kernels. The last place is repeated.
+pub(super) fn padded(places: &[usize]) -> [u64; PLACES] {
+    std::array::from_fn(|nth| places[nth.min(places.len() - 1)] as u64)
+}
 
 pub(super) struct Merger {
     key: RawKey,
+    merge_short: Kernel,
     cut_tiles: Kernel,
     merge_tiles: Kernel,
     cuts: Buffer<u64>,
-    few: Option<Few>,
 }
 
 impl Merger {
@@ -29,22 +39,23 @@ impl Merger {
         let module = part.device.load_once(PTX)?;
         Ok(Merger {
             key,
+            merge_short: key.kernel(&module, "merge_short")?,
             cut_tiles: key.kernel(&module, "cut_tiles")?,
             merge_tiles: key.kernel(&module, "merge_tiles")?,
             cuts: part.device.zeros(len.div_ceil(TILE) + 1)?,
-            few: Few::new(part, key, len)?,
         })
     }
 
     /// Merges `runs`, which lie end to end in `part`, and leaves the result there.
     pub fn merge(&self, part: &mut Part, spare: &mut Part, runs: &[Run]) -> Result<()> {
-        if let Some(few) = self.few.as_ref().filter(|_| runs.len() > 1) {
-            few.sort(part, spare)?;
+        let mut lengths: Vec<usize> = runs.iter().map(|run| run.records.len()).collect();
+        let most_searches = MOST_SEARCHES * part.device.info().multiprocessors;
+        if (2..=PLACES).contains(&runs.len()) && part.len * runs.len() <= most_searches {
+            self.merge_at_once(part, spare, &lengths)?;
             spare.len = part.len;
             swap(part, spare);
             return Ok(());
         }
-        let mut lengths: Vec<usize> = runs.iter().map(|run| run.records.len()).collect();
         while lengths.len() > 1 {
             spare.len = 0;
             for pair in lengths.chunks(2) {
@@ -57,6 +68,19 @@ impl Merger {
             }
             lengths = lengths.chunks(2).map(|pair| pair.iter().sum()).collect();
             swap(part, spare);
+        }
+        Ok(())
+    }
+
+    fn merge_at_once(&self, from: &Part, to: &Part, lengths: &[usize]) -> Result<()> {
+        let ends = Vec::from_iter(end_to_end(lengths, |len| **len).map(|(_, run)| run.end));
+        let grid = Grid::new(from.len.div_ceil(THREADS), THREADS);
+        for (source, target) in from.columns.iter().zip(&to.columns) {
+            let words = source.words as u32;
+            let (source, target) = (source.read(0..from.len), target.overwrite(0..from.len));
+            let arguments = (from.keys(), padded(&ends), self.key, source, target, words);
+            // SAFETY: the runs are sorted, so each record gets a place of its own.
+            unsafe { from.device.launch(&self.merge_short, grid, arguments)? };
         }
         Ok(())
     }

@@ -8,10 +8,12 @@
 //! allocated before the array's own memory is written.
 
 mod classes;
+mod cuts;
 mod few;
+mod local;
+mod locate;
 mod merge;
 mod radix;
-mod search;
 mod spread;
 
 use std::ops::Range;
@@ -21,8 +23,9 @@ use super::key::Key;
 use super::records::Records;
 use crate::{Error, Number, Result, Split};
 use classes::Classes;
-use radix::{DIGITS, Radix};
-pub use search::{locate, locate_in_shards};
+use local::LocalSort;
+pub use locate::{locate, locate_in_shards};
+use radix::DIGITS;
 use spread::Spread;
 
 /// What a sort found.
@@ -66,11 +69,11 @@ pub fn sort_split<'a, K: Number>(
 ) -> Result<Sorted<K>> {
     let (records, raw) = (records.into(), key.lower()?);
     let mut parts = records.parts_with(&raw)?;
-    let mut sorts = Radix::start_all(&parts, raw)?;
+    let mut sorts = LocalSort::start_all(&parts, raw)?;
     let lengths = split.lengths(sorts.iter().map(|sort| sort.kept).sum(), parts.len())?;
     let sorted = report(&key, &sorts);
     let outcome = if parts.len() == 1 {
-        sorts[0].finish(&mut parts[0])
+        LocalSort::finish_all(&mut sorts, &mut parts)
     } else {
         Spread::new(&parts, &sorts, raw, lengths)?.run(&mut parts, sorts)
     };
@@ -87,8 +90,8 @@ pub fn sort_shards<'a, K: Number>(
 ) -> Result<Vec<Sorted<K>>> {
     let (records, raw) = (records.into(), key.lower()?);
     let mut parts = records.parts_with(&raw)?;
-    let mut sorts = Radix::start_all(&parts, raw)?;
-    let outcome = Radix::finish_all(&mut sorts, &mut parts);
+    let mut sorts = LocalSort::start_all(&parts, raw)?;
+    let outcome = LocalSort::finish_all(&mut sorts, &mut parts);
     records.replace(&parts)?;
     outcome?;
     Ok(sorts.chunks(1).map(|sort| report(&key, sort)).collect())
@@ -104,7 +107,7 @@ where
 {
     let (records, raw) = (records.into(), key.lower()?);
     let mut parts = records.parts_with(&raw)?;
-    let mut sorts = Radix::start_all(&parts, raw)?;
+    let mut sorts = LocalSort::start_all(&parts, raw)?;
     let shards = parts.len().min(DIGITS);
     let target = |ordinal| {
         let named = key.number(ordinal);
@@ -115,7 +118,7 @@ where
             ))
         })
     };
-    if let Some((least, greatest)) = Radix::extent(&sorts) {
+    if let Some((least, greatest)) = LocalSort::extent(&sorts) {
         _ = (target(least)?, target(greatest)?);
     }
     let mut runs = vec![Vec::new(); parts.len()];
@@ -124,12 +127,12 @@ where
     }
 
     // Such keys take one pass, so the old shards have not been written.
-    Radix::finish_all(&mut sorts, &mut parts)?;
+    LocalSort::finish_all(&mut sorts, &mut parts)?;
     records.replace(&Exchange(runs).into_new(&parts)?)?;
     Ok(sorts.iter().map(|sort| sort.dropped).sum())
 }
 
-fn report<K: Number>(key: &Key<K>, sorts: &[Radix]) -> Sorted<K> {
+fn report<K: Number>(key: &Key<K>, sorts: &[LocalSort]) -> Sorted<K> {
     let classes = Classes::of(sorts).map(|classes| {
         classes.ranges().map(|(ordinal, range)| (key.number(ordinal), range)).collect()
     });

@@ -1,13 +1,12 @@
-//! Sorts one part on its device. ptx/algorithm/sort.cu says how.
+//! The passes of a radix sort on one device. ptx/algorithm/sort.cu says how.
 
 use std::mem::swap;
 
 use bytemuck::{Pod, Zeroable};
 
-use super::few::Few;
 use crate::algorithm::key::RawKey;
 use crate::algorithm::records::{Part, WORD_BYTES};
-use crate::{Buffer, Device, Grid, Kernel, Result};
+use crate::{Buffer, Device, Grid, Kernel, Pending, Result};
 
 const PTX: &str = include_str!("../../../ptx/algorithm/sort.ptx");
 
@@ -34,68 +33,24 @@ struct Pass {
 /// The twin of `Summary` in the kernels, which explain it.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-struct Summary {
-    least: u64,
-    greatest: u64,
+pub(super) struct Summary {
+    pub least: u64,
+    pub greatest: u64,
     passes: [Pass; 8],
-    totals: [u64; DIGITS],
+    pub totals: [u64; DIGITS],
 }
 
-/// A sort whose first pass has been queued, and whose keys have been counted.
+/// A sort whose first pass has been queued.
 pub(super) struct Radix {
-    pub kept: usize,
-    pub dropped: usize,
+    pub passes: Passes,
     /// As the first pass left it.
-    summary: Box<Summary>,
-    passes: Passes,
-    spare: Part,
-    /// If so, the first pass has sorted them all.
-    has_few: bool,
+    pub summary: Summary,
 }
 
 impl Radix {
-    /// Does not write the parts, and makes the last allocation of their sorts.
-    pub fn start_all(parts: &[Part], key: RawKey) -> Result<Vec<Radix>> {
-        let kernels = Kernels::load(&parts[0].device, &key)?;
-        let started = parts.iter().map(|part| {
-            let passes = Passes::new(part, key, kernels.clone())?;
-            passes.count_keys(part, 0)?;
-            passes.sum_counts(part.len, true)?;
-            let spare = part.empty_twin(part.len)?;
-            let few = Few::new(part, key, part.len)?;
-            match &few {
-                Some(few) => few.sort(part, &spare)?,
-                None => passes.move_records(part, &spare, 0)?,
-            }
-            Ok((passes.summary.download(), passes, spare, few.is_some()))
-        });
-        let started = started.collect::<Result<Vec<_>>>()?;
-        let counted = parts.iter().zip(started).map(|(part, (summary, passes, spare, has_few))| {
-            let summary = Box::new(summary.wait()?.pop().unwrap_or_else(Summary::zeroed));
-            let kept = summary.totals.iter().sum::<u64>() as usize;
-            Ok(Radix { kept, dropped: part.len - kept, summary, passes, spare, has_few })
-        });
-        counted.collect()
-    }
-
-    /// The least and the greatest ordinal that any of these sorts keeps.
-    pub fn extent(sorts: &[Radix]) -> Option<(u64, u64)> {
-        let keeping = sorts.iter().filter(|sort| sort.kept > 0);
-        let extents = keeping.map(|sort| (sort.summary.least, sort.summary.greatest));
-        extents.reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)))
-    }
-
-    /// How many of the records that are kept have this lowest digit.
-    pub fn count_of(&self, digit: u8) -> usize {
-        self.summary.totals[usize::from(digit)] as usize
-    }
-
-    /// Queues the other passes, and leaves the sorted records in `part`.
-    pub fn finish(&mut self, part: &mut Part) -> Result<()> {
-        if self.has_few {
-            self.take_moved(part);
-            return Ok(());
-        }
+    /// Queues the other passes, and leaves the sorted records in `part`. `spare` is the target of
+    /// the first pass, and its length is the count of the records that are kept.
+    pub fn finish(&self, part: &mut Part, spare: &mut Part) -> Result<()> {
         let mut has_digits = false;
         for (index, pass) in self.summary.passes.into_iter().enumerate() {
             if index > 0 {
@@ -105,11 +60,12 @@ impl Radix {
                     self.passes.count_keys(part, pass.shift)?;
                 }
                 self.passes.sum_counts(part.len, false)?;
-                self.passes.move_records(part, &self.spare, index as u32)?;
+                self.passes.move_records(part, spare, index as u32)?;
             }
             has_digits = pass.digits > 0;
             if has_digits {
-                self.take_moved(part);
+                swap(part, spare);
+                spare.len = part.len;
             }
             if pass.next_shift == 0 {
                 break;
@@ -117,24 +73,8 @@ impl Radix {
         }
         Ok(())
     }
-
-    /// Makes the records that were last moved the part's own.
-    fn take_moved(&mut self, part: &mut Part) {
-        swap(part, &mut self.spare);
-        part.len = self.kept;
-    }
-
-    pub fn finish_all(sorts: &mut [Radix], parts: &mut [Part]) -> Result<()> {
-        sorts.iter_mut().zip(parts).try_for_each(|(sort, part)| sort.finish(part))
-    }
-
-    /// The memory that the sorted records are not in. It has room for the part as it first was.
-    pub fn into_spare(self) -> Part {
-        self.spare
-    }
 }
 
-#[derive(Clone)]
 struct Kernels {
     count_keys: Kernel,
     count_digits: Kernel,
@@ -154,8 +94,8 @@ impl Kernels {
     }
 }
 
-/// The launches of a pass, and what they hand to each other. For an empty part, nothing.
-struct Passes {
+/// The launches of a pass, and what they hand to each other.
+pub(super) struct Passes {
     device: Device,
     key: RawKey,
     kernels: Kernels,
@@ -167,25 +107,33 @@ struct Passes {
 }
 
 impl Passes {
-    fn new(part: &Part, key: RawKey, kernels: Kernels) -> Result<Passes> {
+    pub fn new(part: &Part, key: RawKey) -> Result<Passes> {
         let (device, tiles) = (part.device.clone(), part.len.div_ceil(TILE));
         let groups = tiles.min(max_groups(&device));
         Ok(Passes {
             tile_starts: device.zeros(tiles * DIGITS)?,
             group_counts: device.zeros(groups * DIGITS)?,
             surveys: device.zeros(groups)?,
-            summary: device.zeros(tiles.min(1))?,
+            summary: device.zeros(1)?,
             next_digits: device.zeros(tiles * TILE)?,
+            kernels: Kernels::load(&device, &key)?,
             device,
             key,
-            kernels,
         })
+    }
+
+    /// Queues the pass that also surveys the keys.
+    pub fn first(&self, from: &Part, to: &Part) -> Result<Pending<Vec<Summary>>> {
+        self.count_keys(from, 0)?;
+        self.sum_counts(from.len, true)?;
+        self.move_records(from, to, 0)?;
+        Ok(self.summary.download())
     }
 
     /// How many groups of tiles `len` records make, and how many tiles each has.
     fn groups(&self, len: usize) -> (usize, u32) {
         let tiles = len.div_ceil(TILE);
-        let group_tiles = tiles.div_ceil(max_groups(&self.device)).max(1);
+        let group_tiles = tiles.div_ceil(max_groups(&self.device));
         (tiles.div_ceil(group_tiles), group_tiles as u32)
     }
 
@@ -214,7 +162,7 @@ impl Passes {
     fn sum_counts(&self, len: usize, plans: bool) -> Result<()> {
         let (groups, _) = self.groups(len);
         let parts = groups.div_ceil(4).next_power_of_two().min(MAX_SUM_BLOCKS);
-        let grid = Grid::new(if len > 0 { parts + usize::from(plans) } else { 0 }, THREADS);
+        let grid = Grid::new(parts + usize::from(plans), THREADS);
         let summary = if plans { self.summary.overwrite() } else { self.summary.write() };
         let arguments =
             (self.group_counts.write(), groups as u32, parts as u32, self.surveys.read(), summary);

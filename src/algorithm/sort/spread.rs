@@ -1,9 +1,9 @@
 //! Turns sorted shards into a sorted array.
 
 use super::classes::Classes;
+use super::cuts::Cutter;
+use super::local::LocalSort;
 use super::merge::Merger;
-use super::radix::Radix;
-use super::search::Searcher;
 use crate::Result;
 use crate::algorithm::exchange::Exchange;
 use crate::algorithm::key::RawKey;
@@ -24,13 +24,13 @@ pub(super) struct Spread {
 
 enum Way {
     Place(Exchange),
-    Merge(Searcher, Vec<Merger>),
+    Merge(Cutter, Vec<Merger>),
 }
 
 impl Spread {
     pub fn new(
         parts: &[Part],
-        sorts: &[Radix],
+        sorts: &[LocalSort],
         key: RawKey,
         lengths: Vec<usize>,
     ) -> Result<Spread> {
@@ -42,9 +42,7 @@ impl Spread {
             None => {
                 let mergers =
                     parts.iter().zip(&lengths).map(|(part, &len)| Merger::new(part, key, len));
-                let searcher =
-                    Searcher::for_cuts(parts, key, Radix::extent(sorts).unwrap_or_default())?;
-                (Way::Merge(searcher, mergers.collect::<Result<_>>()?), 2)
+                (Way::Merge(Cutter::new(parts, key)?, mergers.collect::<Result<_>>()?), 2)
             }
         };
         let larger = parts.iter().zip(&lengths).map(|(part, &len)| {
@@ -54,19 +52,19 @@ impl Spread {
         Ok(Spread { larger: larger.collect::<Result<_>>()?, lengths, way })
     }
 
-    pub fn run(mut self, parts: &mut [Part], mut sorts: Vec<Radix>) -> Result<()> {
-        Radix::finish_all(&mut sorts, parts)?;
-        let mut spares: Vec<Part> = sorts.into_iter().map(Radix::into_spare).collect();
+    pub fn run(mut self, parts: &mut [Part], mut sorts: Vec<LocalSort>) -> Result<()> {
+        LocalSort::finish_all(&mut sorts, parts)?;
+        let (exchange, mergers) = match self.way {
+            Way::Place(exchange) => (exchange, Vec::new()),
+            Way::Merge(cutter, mergers) => (cutter.cut(parts, &sorts, &self.lengths)?, mergers),
+        };
+        let mut spares: Vec<Part> = sorts.into_iter().map(LocalSort::into_spare).collect();
         let mut enlarge = |spares: &mut [Part]| {
             for (spare, larger) in spares.iter_mut().zip(&mut self.larger) {
                 if let Some(larger) = larger.pop() {
                     *spare = larger;
                 }
             }
-        };
-        let (exchange, mergers) = match self.way {
-            Way::Place(exchange) => (exchange, Vec::new()),
-            Way::Merge(searcher, mergers) => (searcher.cut(parts, &self.lengths)?, mergers),
         };
         enlarge(&mut spares);
         exchange.fill(&mut spares, parts)?;
