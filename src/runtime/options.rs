@@ -63,7 +63,7 @@ impl Options {
         Options::default()
     }
 
-    /// Sends every copy between devices through the host.
+    /// Sends every copy between devices through the host. `MULTIGPU_STAGED=1` sets it for any program.
     pub fn staged(self, staged: bool) -> Options {
         Options { staged, ..self }
     }
@@ -126,7 +126,7 @@ impl Options {
     }
 
     fn start(
-        self,
+        mut self,
         began: Instant,
         driver: Arc<dyn Driver>,
         fallback: Option<String>,
@@ -135,11 +135,12 @@ impl Options {
         let count = driver.topology().devices.len();
         self.check(count)?;
         let trace_file = TraceFile::from_env()?;
-        let is_asked = std::env::var_os("MULTIGPU_SYNCHRONOUS").is_some_and(|value| value == "1");
+        let is_asked = |name| std::env::var_os(name).is_some_and(|value| value == "1");
+        self.staged |= is_asked("MULTIGPU_STAGED");
         let settings = Settings {
             began,
             trace: self.trace || trace_file.is_some(),
-            synchronous: self.synchronous || is_asked,
+            synchronous: self.synchronous || is_asked("MULTIGPU_SYNCHRONOUS"),
             priorities: (0..count).map(|device| self.of(device).priority).collect(),
         };
         let (crew, threads) = Crew::start(driver, settings)?;

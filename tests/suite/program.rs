@@ -15,6 +15,7 @@ use crate::support::{executable, require, spec_of};
 
 tests![
     devices_lists_each_route_with_its_reason,
+    the_environment_can_stage_every_copy,
     the_doctor_tests_every_route,
     the_built_in_sphere_runs_and_is_drawn,
     no_steps_report_the_energy_and_the_layout,
@@ -96,6 +97,16 @@ fn devices_lists_each_route_with_its_reason() -> Result<()> {
         assert!(text.lines().any(|row| row.starts_with("1-2") && row.ends_with(reason)), "{text}");
     }
     assert!(folder.fail("devices --devices sim:0", 1)?.contains("`sim:0`"));
+    Ok(())
+}
+
+fn the_environment_can_stage_every_copy() -> Result<()> {
+    let folder = Folder::with_input("")?;
+    for (value, route) in [("0", "direct"), ("1", "staged")] {
+        let mut command = folder.command(&format!("devices --json --devices {}", spec_of(2)))?;
+        let output = command.env("MULTIGPU_STAGED", value).output()?;
+        assert_eq!(serde_json::from_slice::<Value>(&output.stdout)?["routes"][0]["route"], route);
+    }
     Ok(())
 }
 

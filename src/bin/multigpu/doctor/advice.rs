@@ -14,7 +14,8 @@ pub fn advise(topology: &Topology, report: &Report) -> Vec<String> {
     if !report.wrong.is_empty() {
         advice.push(
             "Do not trust results from these devices. Run again with `--route staged`: if the data \
-             is then right, stage all copies, and check the IOMMU and PCIe ACS settings."
+             is then right, stage all copies with MULTIGPU_STAGED=1, and check the IOMMU and PCIe \
+             ACS settings."
                 .into(),
         );
     }
