@@ -4,6 +4,7 @@ Arguments: the GiB to stream, and the lengths for the operations. Its "devices" 
 GPU, and a staged copy goes through `.cpu()`.
 """
 
+import math
 import statistics
 import sys
 import time
@@ -79,6 +80,21 @@ def on_arrays(length: int, devices: int) -> None:
         ]
         return torch.stack(sides).cpu()
 
+    def halo() -> None:
+        for at, (before, after) in enumerate(ghosts):
+            before.copy_(shards[at - 1][-width:])
+            after.copy_(shards[(at + 1) % devices][:width])
+
+    def append_output() -> object:
+        made = [int(count) for count in counts]
+        for count in cleared:
+            count.zero_()
+        return [torch.cat([it, it[:count]]) for it, count in zip(shards, made, strict=True)]
+
+    width = math.isqrt(length) // 4
+    ghosts = [(shard[:width].clone(), shard[:width].clone()) for shard in shards]
+    counts = [torch.tensor(len(shard) // 100 + 1, device="cuda") for shard in shards]
+    cleared = [count.clone() for count in counts]
     row = min(ROW, len(shards[0]) // 2)
     rows = shards[0][: len(shards[0]) // (2 * row) * 2 * row].view(-1, 2 * row)[:, :row]
     packed, ordered = rows.clone(), whole().sort().values.tensor_split(devices)
@@ -97,6 +113,7 @@ def on_arrays(length: int, devices: int) -> None:
         "histogram": lambda: [
             torch.bucketize(it, edges, right=True).bincount(minlength=65).cpu() for it in shards
         ],
+        "halo": halo,
         "copy rows": lambda: packed.copy_(rows),
         "sort": lambda: whole().sort(stable=True),
         "sort shards": lambda: [shard.sort(stable=True) for shard in shards],
@@ -104,6 +121,7 @@ def on_arrays(length: int, devices: int) -> None:
         "migrate": lambda: [torch.cat([it[it == to] for it in owners]) for to in range(devices)],
         "rebalance": lambda: recut(whole(), uneven),
         "append": lambda: recut(torch.cat([*shards, more.cuda()]), even),
+        "append output": append_output,
     }
     for name, work in operations.items():
         report(f"{name} {length} {devices}", work)

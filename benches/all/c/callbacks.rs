@@ -7,7 +7,6 @@ use anyhow::Result;
 use multigpu::algorithm::{Pairing, all_pairs};
 use multigpu::{Device, Grid};
 
-use super::RUNS;
 use super::header::*;
 use super::pair::{Array, Pair, check, output};
 use crate::table::row;
@@ -50,7 +49,7 @@ unsafe extern "C" fn meet(user: *const c_void, meeting: &Meeting) -> c_int {
     unsafe { Shared::enter(user) }.pair.launch_from_c(meeting.device, meeting.home)
 }
 
-pub fn run(pair: &Pair, spec: &str) -> Result<()> {
+pub fn run(pair: &Pair, place: &str) -> Result<()> {
     let shared = Shared { pair, array: pair.zeros(30_011)?, calls: AtomicUsize::new(0) };
     let (user, c, rt, array) = ((&raw const shared).cast(), pair.c.0, &pair.rust, &shared.array);
     // SAFETY: the kernel is empty.
@@ -60,14 +59,14 @@ pub fn run(pair: &Pair, spec: &str) -> Result<()> {
     let own = |device: &Device| array.rust.shards()[device.index()].write();
     let report = |what, calls: usize, (ours, theirs): (f64, f64)| {
         let each = |seconds| seconds / calls as f64;
-        row(format!("{what} from C, on {spec}"), each(ours), ("Rust", each(theirs)), None);
+        row(format!("{what} from C, on {place}"), each(ours), ("Rust", each(theirs)), None);
     };
     let calls_back = || shared.calls.swap(0, Relaxed);
     let first = &rt.devices()[0];
 
     let in_c = || (0..CALLS).try_for_each(|_| check(pair.launch_from_c(0, array.shards[0])));
     let in_rust = || (0..CALLS).try_for_each(|_| launch(first, own(first)));
-    report("a launch in a chain", CALLS, pair.time(RUNS, in_c, in_rust)?);
+    report("a launch in a chain", CALLS, pair.time(in_c, in_rust)?);
 
     // SAFETY: `shared` outlives the wait.
     let in_c = || unsafe {
@@ -75,7 +74,7 @@ pub fn run(pair: &Pair, spec: &str) -> Result<()> {
         check(multigpu_wait(pending, -1.0)).map(|()| calls_back())
     };
     let in_rust = || first.run(own(first), |_, _| Ok(1))?.wait();
-    report("a closure and its wait", 1, pair.time(RUNS, in_c, in_rust)?);
+    report("a closure and its wait", 1, pair.time(in_c, in_rust)?);
 
     // SAFETY: it returns when the jobs have ended.
     let in_c = || check(unsafe { multigpu_map(c, CALLS, job, None, user) }).map(|()| calls_back());
@@ -83,7 +82,7 @@ pub fn run(pair: &Pair, spec: &str) -> Result<()> {
         let jobs = rt.jobs(0..CALLS).map(|device, _| Ok(launch(device, own(device))?));
         Ok(jobs.reduce(0, |count, ()| count + 1)?)
     };
-    report("a job", CALLS, pair.time(RUNS, in_c, in_rust)?);
+    report("a job", CALLS, pair.time(in_c, in_rust)?);
 
     // SAFETY: it returns when the meetings have been called.
     let in_c = || check(unsafe { multigpu_all_pairs(c, array.c.0, true, meet, user) });
@@ -95,6 +94,6 @@ pub fn run(pair: &Pair, spec: &str) -> Result<()> {
         })?;
         Ok(meetings)
     };
-    report("all pairs", 1, pair.time(RUNS, || in_c().map(|()| calls_back()), in_rust)?);
+    report("all pairs", 1, pair.time(|| in_c().map(|()| calls_back()), in_rust)?);
     Ok(())
 }

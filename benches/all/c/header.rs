@@ -82,6 +82,7 @@ unsafe extern "C" {
         user: User,
         pending: &mut u64,
     ) -> c_int;
+    pub fn multigpu_ready(view: &View, pending: &mut u64) -> c_int;
     pub fn multigpu_wait(pending: u64, seconds: f64) -> c_int;
     pub fn multigpu_upload(to: &View, elements: *const u32) -> c_int;
     pub fn multigpu_download(from: &View, elements: *mut u32) -> c_int;

@@ -11,30 +11,36 @@ use anyhow::{Context, Result, ensure};
 use multigpu::Split;
 use multigpu::algorithm::sort;
 use multigpu::collective::{Op, all_gather, all_reduce, all_to_all, reduce_scatter, shift};
+use multigpu::topology::Route;
 
-use crate::table::{count, figure, ratios};
+use crate::table::{self, count, figure, ratios};
 use header::*;
-use pair::{Pair, check, output};
+use pair::{Handle, Pair, check, output};
 
 /// Of each shard.
 const LENGTHS: [usize; 3] = [19, 300_007, 7_500_001];
-const RUNS: usize = 15;
 
 /// Each operation, with its seconds through C and through Rust.
 type Times = Vec<(&'static str, (f64, f64))>;
 
 pub fn run() -> Result<()> {
-    figure("ratios to Rust, with shards of these lengths", LENGTHS.map(count).join("; "), None);
-    for spec in ["0", "0/4"] {
-        let pair = Pair::open(spec)?;
-        let times = LENGTHS.iter().map(|&len| on_arrays(&pair, len)).collect::<Result<Vec<_>>>()?;
-        for (index, (name, _)) in times[0].iter().enumerate() {
-            let times = Vec::from_iter(times.iter().map(|it| it[index].1));
-            ratios(format!("{name} from C, on {spec}"), &times, None);
-        }
-        callbacks::run(&pair, spec)?;
+    if table::is_child() {
+        let pair = Pair::open("0/4")?;
+        ensure!(pair.rust.route(0, 1)?.route() == Route::Staged, "the route is not staged");
+        return report(&pair, "0/4, staged");
     }
-    Ok(())
+    figure("ratios to Rust, with shards of these lengths", LENGTHS.map(count).join("; "), None);
+    ["0", "0/4"].into_iter().try_for_each(|spec| report(&Pair::open(spec)?, spec))?;
+    table::under("env MULTIGPU_STAGED=1", "c")
+}
+
+fn report(pair: &Pair, place: &str) -> Result<()> {
+    let times = LENGTHS.iter().map(|&len| on_arrays(pair, len)).collect::<Result<Vec<_>>>()?;
+    for (index, (name, _)) in times[0].iter().enumerate() {
+        let times = Vec::from_iter(times.iter().map(|it| it[index].1));
+        ratios(format!("{name} from C, on {place}"), &times, None);
+    }
+    callbacks::run(pair, place)
 }
 
 fn on_arrays(pair: &Pair, len: usize) -> Result<Times> {
@@ -48,26 +54,35 @@ fn on_arrays(pair: &Pair, len: usize) -> Result<Times> {
         anyhow::Ok(())
     };
 
+    // SAFETY: these take handles and numbers only.
+    let in_c = || unsafe {
+        let array = Handle(output(|it| multigpu_create_sharded(pair.c.0, U32, whole.len, 1, it))?);
+        let view = output(|it| multigpu_whole(array.0, WRITE, it))?;
+        check(multigpu_wait(output(|it| multigpu_ready(&view, it))?, -1.0))
+    };
+    let in_rust = || rt.sharded_zeros::<u32>(&Split::even(), whole.len)?.read().ready().wait();
+    note("zeros", pair.time(in_c, in_rust))?;
+
     // SAFETY: the view is as long as the words.
     let upload = || check(unsafe { multigpu_upload(&whole, words.as_ptr()) });
-    note("upload", pair.time(RUNS, upload, || from.rust.write().upload(&words)))?;
+    note("upload", pair.time(upload, || from.rust.write().upload(&words)))?;
     let mut hosts = [(); 2].map(|()| vec![1; words.len()]);
     let [from_c, from_rust] = &mut hosts;
     // SAFETY: as above.
     let download = || check(unsafe { multigpu_download(&whole, from_c.as_mut_ptr()) });
-    note("download", pair.time(RUNS, download, || from.rust.read().download_into(from_rust)))?;
+    note("download", pair.time(download, || from.rust.read().download_into(from_rust)))?;
     ensure!(hosts.iter().all(|it| *it == words), "wrong elements came back");
 
     // SAFETY: the result has the view's type.
     let sum = || output(|it| unsafe { multigpu_fold(SUM, &whole, it) });
-    note("sum", pair.time(RUNS, sum, || from.rust.sum().wait()))?;
+    note("sum", pair.time(sum, || from.rust.sum().wait()))?;
     // SAFETY: as above.
     let dot = || output(|it| unsafe { multigpu_dot(&whole, &whole, it) });
-    note("dot", pair.time(RUNS, dot, || from.rust.dot(&from.rust).wait()))?;
+    note("dot", pair.time(dot, || from.rust.dot(&from.rust).wait()))?;
     // SAFETY: it takes views only.
     let copy = || check(unsafe { multigpu_copy(&whole, &View { len: whole.len, ..to.whole }) });
     let start = to.rust.write().slice(..whole.len);
-    note("copy", pair.time(RUNS, copy, || rt.copy(from.rust.read(), start)))?;
+    note("copy", pair.time(copy, || rt.copy(from.rust.read(), start)))?;
 
     // A collective's targets are the starts of the shards of `to`, with these lengths.
     type InC<'a> = &'a dyn Fn(&Parts) -> std::ffi::c_int;
@@ -78,7 +93,7 @@ fn on_arrays(pair: &Pair, len: usize) -> Result<Times> {
         let parts = Parts { from, from_count, to: views.as_ptr(), to_count };
         let targets = zip(to.rust.shards(), lengths).map(|(it, &len)| it.write().slice(..len));
         let targets = Vec::from_iter(targets);
-        note(name, pair.time(RUNS, || check(c(&parts)), || rust(&targets)))
+        note(name, pair.time(|| check(c(&parts)), || rust(&targets)))
     };
     let (sources, same) = (&from.rust, vec![len; devices]);
     let shares = Split::even().lengths(len, devices)?;
@@ -114,6 +129,6 @@ fn on_arrays(pair: &Pair, len: usize) -> Result<Times> {
         from.rust.write().upload(&words)?;
         Ok(sort(&mut from.rust, multigpu::algorithm::Key::<u32>::whole())?.dropped)
     };
-    note("upload and sort", pair.time(RUNS, in_c, in_rust))?;
+    note("upload and sort", pair.time(in_c, in_rust))?;
     from.check_equal().map(|()| times)
 }

@@ -7,9 +7,12 @@ use anyhow::{Result, ensure};
 use multigpu::{Kernel, Runtime, Sharded, Split};
 
 use super::header::*;
-use crate::timing::median;
+use crate::timing::{median, middle};
 
 const EMPTY: &str = include_str!("../../../ptx/benches/empty.ptx");
+/// The two take turns, so that a drift in the host's speed falls on both.
+const TURNS: usize = 7;
+const RUNS: usize = 5;
 
 pub fn check(status: c_int) -> Result<()> {
     ensure!(status == 0, "the status is {status}");
@@ -73,22 +76,24 @@ impl Pair {
     /// The seconds through C and through Rust, each with its wait. Both must give the same value.
     pub fn time<T: PartialEq + Default>(
         &self,
-        runs: usize,
         mut c: impl FnMut() -> Result<T>,
         mut rust: impl FnMut() -> multigpu::Result<T>,
     ) -> Result<(f64, f64)> {
         let (mut from_c, mut from_rust) = Default::default();
-        let ours = median(runs, || {
-            from_c = c()?;
-            // SAFETY: it takes a handle only.
-            check(unsafe { multigpu_synchronize(self.c.0) })
-        })?;
-        let theirs = median(runs, || {
-            from_rust = rust()?;
-            Ok(self.rust.synchronize()?)
-        })?;
+        let (mut ours, mut theirs) = ([0.0; TURNS], [0.0; TURNS]);
+        for turn in 0..TURNS {
+            ours[turn] = median(RUNS, || {
+                from_c = c()?;
+                // SAFETY: it takes a handle only.
+                check(unsafe { multigpu_synchronize(self.c.0) })
+            })?;
+            theirs[turn] = median(RUNS, || {
+                from_rust = rust()?;
+                Ok(self.rust.synchronize()?)
+            })?;
+        }
         ensure!(from_c == from_rust, "the results differ");
-        Ok((ours, theirs))
+        Ok((middle(&mut ours), middle(&mut theirs)))
     }
 }
 

@@ -3,8 +3,10 @@
 mod collectives;
 mod guest;
 mod launch;
+mod modules;
 mod nbody;
 mod operations;
+mod program;
 mod raw_contexts;
 mod raw_copies;
 mod scheduler;
@@ -27,6 +29,8 @@ pub const SECTIONS: &[Section] = &[
     ("launch", || warm(launch::run)),
     ("flat", || warm(launch::stays_flat)),
     ("guest", || warm(guest::run)),
+    ("modules", || warm(modules::run)),
+    ("program", program::run),
     ("nbody", || warm(nbody::run)),
     ("transfer", || warm(transfer::run)),
     ("collectives", || warm(collectives::run)),

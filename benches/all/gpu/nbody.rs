@@ -1,14 +1,14 @@
 //! Whole N-body steps through the program, beside the textbook kernel, which is tiled as in NVIDIA's
 //! `nbody` sample.
 
-use std::env;
-use std::process::Command;
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use multigpu::nbody::{Body, Settings, plummer};
 use multigpu::{Element, Grid, Runtime};
 
+use super::program::report;
 use crate::table::{count, row};
 
 const BASELINE: &str = include_str!("../../../ptx/benches/nbody_baseline.ptx");
@@ -50,13 +50,10 @@ pub fn run() -> Result<()> {
     Ok(())
 }
 
-/// Seconds a step. The program lies in the folder above, under Cargo and in a bundle alike.
+/// Seconds a step.
 fn program(bodies: usize, steps: u64, options: &str) -> Result<f64> {
-    let path = env::current_exe()?.ancestors().nth(2).context("no folder")?.join("multigpu");
-    let line = format!("nbody --json --bodies {bodies} --steps {steps} --dt 1e-5 {options}");
-    let output = Command::new(path).args(line.split(' ')).output()?;
-    ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    let report: serde_json::Value = serde_json::from_slice(&output.stdout)?;
+    let line = format!("nbody --bodies {bodies} --steps {steps} --dt 1e-5 {options}");
+    let report = report(&line, Path::new("."))?;
     let number = |key: &str| report[key].as_f64().context("a figure is missing");
     ensure!(
         (number("energy_end")? / number("energy_start")? - 1.0).abs() < 1e-5,

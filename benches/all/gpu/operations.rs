@@ -5,11 +5,12 @@ use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use multigpu::algorithm::{
-    Key, Prefix, append, histogram, locate, migrate, prefix_sum, rebalance, sort, sort_shards,
+    Key, Prefix, append, append_output, histogram, locate, migrate, prefix_sum, rebalance, sort,
+    sort_shards,
 };
 use multigpu::collective::{
-    Op, all_gather, all_reduce, all_to_all, broadcast, gather, reduce, reduce_scatter, scatter,
-    shift,
+    Halo, Op, all_gather, all_reduce, all_to_all, broadcast, gather, reduce, reduce_scatter,
+    scatter, shift,
 };
 use multigpu::{Options, Rows, Runtime, Sharded, Split};
 use rayon::prelude::*;
@@ -117,6 +118,12 @@ fn on_arrays(rt: &Runtime, words: &[u32]) -> Result<Times> {
         "a wrong count"
     );
 
+    let width = len.isqrt() / 4;
+    let halo = Halo::periodic(1, width);
+    note("halo", plain(&mut || halo.exchange(&array).map(drop))?);
+    let top = halo.exchange(&array)?.swap_remove(rt.devices().len()).window().download().wait()?;
+    ensure!(top == [&words[len - width..], &words[..2 * width]].concat(), "a wrong halo");
+
     let shard = &array.shards()[0];
     let row = ROW.min(shard.len() / 2);
     let count = shard.len() / (2 * row);
@@ -168,6 +175,15 @@ fn on_records(rt: &Runtime, words: &[u32]) -> Result<Times> {
     let more = &words[..=len / 100];
     let longer = measure("append", &array, &|it| append(it, more, &Split::even()))?;
     ensure!(longer.read().slice(len..).download().wait()? == more, "a wrong end");
+
+    let counts = Vec::from_iter(array.iter().map(|it| it.len() as u64 / 100 + 1));
+    let prepare = || Ok((twin_of(rt, &array)?, twin_of(rt, &array)?, rt.scatter(&counts)?));
+    let mut added = 0;
+    let seconds = time(rt, prepare, |(array, output, counts)| {
+        append_output(array, output, counts).map(|it| added = it)
+    })?;
+    ensure!(added as u64 == counts.iter().sum::<u64>(), "a wrong count");
+    times.push(("append output", format!("append output {len} {devices}"), seconds));
     Ok(times)
 }
 
