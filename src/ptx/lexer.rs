@@ -116,7 +116,8 @@ impl<'a> Lexer<'a> {
         parsed
     }
 
-    /// Skips tokens, and whole bracketed groups, up to the first of these marks.
+    /// Skips tokens, and whole bracketed groups, up to the first of these marks, which must be
+    /// brackets, commas or semicolons.
     pub fn skip_to(&mut self, marks: &[char]) -> Result<()> {
         let mut depth = 0usize;
         loop {
@@ -129,8 +130,28 @@ impl<'a> Lexer<'a> {
                 }
                 _ => {}
             }
+            self.skip_plain_text(marks);
             self.take();
         }
+    }
+
+    /// Moves on to the next byte that may be one of the marks or start a group, a string or a
+    /// comment, without making tokens. That is most of the work of an outline.
+    fn skip_plain_text(&mut self, marks: &[char]) {
+        let rest = &self.text.as_bytes()[self.at..];
+        let matters = |byte: &u8| match byte {
+            b'{' | b'}' | b'(' | b')' | b'"' | b'/' | b'#' | b'@' => true,
+            b',' | b';' => marks.contains(&char::from(*byte)),
+            _ => false,
+        };
+        let plain = &rest[..rest.iter().position(matters).unwrap_or(rest.len())];
+        self.count_lines(plain);
+        self.at += plain.len();
+    }
+
+    fn count_lines(&mut self, bytes: &[u8]) {
+        let lines = bytes.iter().filter(|&&byte| byte == b'\n').count();
+        self.line = self.line.saturating_add(lines as u32);
     }
 
     pub fn skip_past(&mut self, mark: char) -> Result<()> {
@@ -195,7 +216,7 @@ impl<'a> Lexer<'a> {
                 }
                 [b'/', b'*', ..] => {
                     let len = rest[2..].find("*/").map_or(rest.len(), |end| end + 4);
-                    self.line = self.line.saturating_add(rest[..len].matches('\n').count() as u32);
+                    self.count_lines(&rest.as_bytes()[..len]);
                     len
                 }
                 _ => return,

@@ -59,3 +59,19 @@ pub(crate) fn outline(text: &str) -> Result<Outline> {
         constants: defined(StateSpace::Constant),
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn brackets_in_comments_and_strings_do_not_end_a_body() {
+        let text = ".version 8.0\n.target sm_70\n.entry first() {\n@%p1 bra END; // }\n/* }\n*/ {\n\
+                    .pragma \"})\"; }\n# }\nEND: ret; }\n.global .u32 a[2] = {1, 2}, b;\n.entry second() {}\n";
+        let found = outline(text).unwrap();
+        assert!(found.kernels.iter().map(|it| &it.name).eq(["first", "second"]));
+        assert_eq!(found.variables, ["a", "b"]);
+        let error = outline(&format!("{text}.entry third() {{ ret;\n)")).unwrap_err();
+        assert!(error.to_string().contains("line 13 "), "{error}");
+    }
+}

@@ -156,6 +156,8 @@ impl Module {
                 })
             })
             .collect();
+        // While the workers compile. What they say of a bad text comes first.
+        let outline = if let Code::Ptx(text) = &*code { Some(ptx::outline(text)) } else { None };
         // All replies are taken, so that a failure on one device leaves nothing on the others.
         let mut handles = Handles { crew: crew.clone(), modules: Vec::new() };
         let kernels: Vec<Result<_>> = (replies.into_iter().enumerate())
@@ -171,8 +173,7 @@ impl Module {
             own.or_else(|error| crew.loss(device).and(loaded.clone()).ok_or(error))
         };
         let kernels = kernels.into_iter().enumerate().map(or_lost).collect::<Result<_>>()?;
-        let outline = if let Code::Ptx(text) = &*code { Some(ptx::outline(text)?) } else { None };
-        let tokens = Tokens::new(&Device::all_of(engine), outline)?;
+        let tokens = Tokens::new(&Device::all_of(engine), outline.transpose()?)?;
         let handles = Arc::new(handles);
         Ok(Module(Arc::new(Loaded { engine: engine.clone(), handles, kernels, tokens, prints })))
     }

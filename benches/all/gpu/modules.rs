@@ -1,5 +1,5 @@
 //! Loading PTX and setting a variable on every device, beside the driver's calls on each in turn.
-//! The driver's cache has the compiled code for both.
+//! Both get every kernel ready, and the driver's cache has the compiled code.
 
 use anyhow::{Result, ensure};
 use multigpu::Runtime;
@@ -17,13 +17,15 @@ const RUNS: usize = 15;
 pub fn run() -> Result<()> {
     for spec in ["0", "0/4"] {
         let rt = Runtime::open(spec)?;
-        for (ptx, name) in [(SMALL, "weigh"), (LARGE, "count_digits")] {
-            let ours = median(RUNS, || {
-                rt.load_ptx(ptx)?.kernel(name)?;
-                Ok(rt.synchronize()?)
-            })?;
+        for ptx in [SMALL, LARGE] {
+            let ours =
+                median(RUNS, || Ok(rt.load_ptx(ptx).map(drop).and_then(|()| rt.synchronize())?))?;
+            let names = Vec::from_iter(rt.load_ptx(ptx)?.kernel_names().map(String::from));
             let raw = in_turn(&rt, move || {
-                median(RUNS, || Ok(Module::from_ptx(ptx, &[])?.get_function(name).map(drop)?))
+                median(RUNS, || {
+                    let module = Module::from_ptx(ptx, &[])?;
+                    Ok(names.iter().try_for_each(|name| module.get_function(name).map(drop))?)
+                })
             })?;
             let what = format!("load and drop {} KiB of PTX on `{spec}`", ptx.len() >> 10);
             row(what, ours, ("the raw driver", raw), None);
@@ -43,6 +45,10 @@ pub fn run() -> Result<()> {
 }
 
 /// Adds up the seconds that `time` gives in each device's context.
-fn in_turn(rt: &Runtime, time: impl Fn() -> Result<f64> + Copy + Send + 'static) -> Result<f64> {
-    rt.devices().iter().map(|device| Ok(device.run((), move |_, ()| time())?.wait()?)).sum()
+fn in_turn(rt: &Runtime, time: impl Fn() -> Result<f64> + Clone + Send + 'static) -> Result<f64> {
+    let times = rt.devices().iter().map(|device| {
+        let time = time.clone();
+        Ok(device.run((), move |_, ()| time())?.wait()?)
+    });
+    times.sum()
 }
