@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 
 use multigpu::nbody::Body;
+use rayon::prelude::*;
 
 /// The picture's width and height.
 const SIDE: usize = 1024;
@@ -46,13 +47,17 @@ impl Picture {
         let brightest = light.iter().fold(faint, |most, &value| value.max(most));
         let faint = faint.max(brightest / 300.0);
         let stretch = |value: f32| (value / faint).asinh() / (brightest / faint).asinh();
-        let rgb = light.into_iter().flat_map(|value| colour(stretch(value))).collect();
-        Self { caption: format!("{shown} of {} bodies, {}", bodies.len(), frame.ranges()), rgb }
+        let rgb = Vec::from_par_iter(light.into_par_iter().map(|value| colour(stretch(value))));
+        Self {
+            caption: format!("{shown} of {} bodies, {}", bodies.len(), frame.ranges()),
+            rgb: rgb.into_flattened(),
+        }
     }
 
     pub fn write_png(&self, output: &mut dyn Write) -> io::Result<()> {
         let mut encoder = png::Encoder::new(output, SIDE as u32, SIDE as u32);
         encoder.set_color(png::ColorType::Rgb);
+        encoder.set_compression(png::Compression::Fast);
         encoder.add_text_chunk("Description".into(), self.caption.clone())?;
         let mut writer = encoder.write_header()?;
         writer.write_image_data(&self.rgb)?;
@@ -131,7 +136,7 @@ fn blur(image: &[f32], sigma: f32) -> Vec<f32> {
     };
     let pass = |image: &[f32]| -> Vec<f32> {
         let mut blurred = vec![0.0; SIDE * SIDE];
-        for (row, target) in blurred.chunks_mut(SIDE).enumerate() {
+        blurred.par_chunks_mut(SIDE).enumerate().for_each(|(row, target)| {
             let near = image
                 .chunks(SIDE)
                 .enumerate()
@@ -141,8 +146,8 @@ fn blur(image: &[f32], sigma: f32) -> Vec<f32> {
                 let weight = weight(row.abs_diff(other));
                 target.iter_mut().zip(source).for_each(|(sum, value)| *sum += weight * value);
             }
-        }
-        (0..SIDE * SIDE).map(|at| blurred[at % SIDE * SIDE + at / SIDE]).collect()
+        });
+        (0..SIDE * SIDE).into_par_iter().map(|at| blurred[at % SIDE * SIDE + at / SIDE]).collect()
     };
     pass(&pass(image))
 }
