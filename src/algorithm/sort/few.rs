@@ -8,11 +8,12 @@ const PTX: &str = include_str!("../../../ptx/algorithm/few.ptx");
 
 // As in the kernel.
 const THREADS: usize = 256;
+const BLOCK_RECORDS: usize = 32;
 pub(super) const MOST: usize = 1024;
 
 /// Writes the records that are kept to `to` in order, and the others after them. Gives their ordinals.
 pub(super) fn sort(from: &Part, to: &Part, key: RawKey) -> Result<Pending<Vec<u64>>> {
-    let (len, grid) = (from.len, Grid::new(from.len.div_ceil(THREADS), THREADS));
+    let (len, grid) = (from.len, Grid::new(from.len.div_ceil(BLOCK_RECORDS), THREADS));
     assert!(len <= MOST, "these are more than a few");
     let kernel = key.kernel(&from.device.load_once(PTX)?, "sort_few")?;
     let ordinals = from.device.zeros(len)?;
