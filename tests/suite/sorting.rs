@@ -19,6 +19,7 @@ tests![
     a_record_crosses_at_most_one_link_and_none_within_shards,
     shards_follow_their_weights,
     the_array_is_left_as_it_was_if_memory_runs_out,
+    many_shards_need_little_room_to_find_their_cuts,
     a_key_or_a_companion_that_does_not_fit_is_refused,
     more_than_four_gibielements_are_sorted,
     the_particles_example_fits_its_law_on_any_devices,
@@ -242,6 +243,17 @@ fn the_array_is_left_as_it_was_if_memory_runs_out() -> Result<()> {
             }
         }
         assert!(array.shards()[1].len() == 1000 && array.gather().wait()? == keys);
+    }
+    Ok(())
+}
+
+fn many_shards_need_little_room_to_find_their_cuts() -> Result<()> {
+    // Each device has eight shards.
+    for (len, limit) in [(1024, 256 << 10), (2048, 1536 << 10)] {
+        let rt = open_with(Options::new().memory_limit(limit), "sim:4")?;
+        let mut array = support::sharded(&rt, &pattern(32 * len, 2), &[len; 32])?;
+        sort(&mut array, Key::<u32>::whole())?;
+        assert!(array.gather().wait()?.is_sorted());
     }
     Ok(())
 }

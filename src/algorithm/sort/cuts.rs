@@ -1,7 +1,8 @@
 //! Finds where to cut sorted parts so that the pieces make shards of exactly the wanted lengths.
 //!
 //! Each round fetches evenly spaced keys from beyond the cuts, and the host moves the cuts forward
-//! by them. The spacing then shrinks some hundredfold, whatever the keys are, until it is 1.
+//! by them. On up to eight parts the spacing then shrinks at least 256 times, whatever the keys are.
+//! At a spacing of 1 the cuts are exact.
 
 use super::local::LocalSort;
 use super::merge::{PLACES, PTX, padded};
@@ -10,8 +11,9 @@ use crate::algorithm::key::RawKey;
 use crate::algorithm::records::Part;
 use crate::{Buffer, Grid, Kernel, Pending, Result};
 
-/// The most keys that a round fetches from one part for one boundary.
-const SAMPLES: usize = 2048;
+/// The most keys that a round fetches for one boundary: from one part, and from all.
+const PART_SAMPLES: usize = 2048;
+const ALL_SAMPLES: usize = 8 * PART_SAMPLES;
 const THREADS: usize = 256;
 
 pub(super) struct Cutter {
@@ -24,11 +26,11 @@ pub(super) struct Cutter {
 }
 
 impl Cutter {
-    pub fn new(parts: &[Part], key: RawKey) -> Result<Cutter> {
+    pub fn new(parts: &[Part], sorts: &[LocalSort], key: RawKey) -> Result<Cutter> {
         let sample = key.kernel(&parts[0].device.load_once(PTX)?, "sample")?;
-        let most_samples = SAMPLES.max(4 * parts.len());
-        let buffer =
-            |part: &Part| part.device.zeros((parts.len() - 1) * most_samples.min(part.len));
+        let most_samples = (ALL_SAMPLES / parts.len()).min(PART_SAMPLES).max(4 * parts.len());
+        let rows = if known_ordinals(sorts).is_some() { 0 } else { parts.len() - 1 };
+        let buffer = |part: &Part| part.device.zeros(rows * most_samples.min(part.len));
         let buffers = parts.iter().map(buffer).collect::<Result<_>>()?;
         Ok(Cutter { key, sample, most_samples, buffers })
     }
@@ -39,7 +41,7 @@ impl Cutter {
         let mut boundaries: Vec<Boundary> = (0..lengths.len()).map(boundary).collect();
         boundaries.push(Boundary { missing: 0, cuts: parts.iter().map(Part::len).collect() });
 
-        if let Some(ordinals) = sorts.iter().map(LocalSort::ordinals).collect::<Option<Vec<_>>>() {
+        if let Some(ordinals) = known_ordinals(sorts) {
             boundaries.iter_mut().for_each(|boundary| boundary.advance(1, &ordinals));
         }
         while boundaries.iter().any(|boundary| boundary.missing > 0) {
@@ -99,6 +101,11 @@ impl Cutter {
         }
         Ok(buffer.read().slice(..starts.len() * count).download())
     }
+}
+
+/// With these the host needs no round.
+fn known_ordinals(sorts: &[LocalSort]) -> Option<Vec<&[u64]>> {
+    sorts.iter().map(LocalSort::ordinals).collect()
 }
 
 /// What is known of the place where a new shard starts. Of equal keys, those of earlier parts come first.

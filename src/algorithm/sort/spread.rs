@@ -42,7 +42,7 @@ impl Spread {
             None => {
                 let mergers =
                     parts.iter().zip(&lengths).map(|(part, &len)| Merger::new(part, key, len));
-                (Way::Merge(Cutter::new(parts, key)?, mergers.collect::<Result<_>>()?), 2)
+                (Way::Merge(Cutter::new(parts, sorts, key)?, mergers.collect::<Result<_>>()?), 2)
             }
         };
         let larger = parts.iter().zip(&lengths).map(|(part, &len)| {
