@@ -24,6 +24,8 @@ type Section = (&'static str, fn() -> Result<()>);
 fn main() -> Result<()> {
     // SAFETY: no thread has been started. Slices need this many hardware queues.
     unsafe { std::env::set_var("CUDA_DEVICE_MAX_CONNECTIONS", "32") };
+    let stages = std::env::var_os("MULTIGPU_STAGED").is_some() && !table::is_child();
+    ensure!(!stages, "unset MULTIGPU_STAGED: the benchmarks choose their routes");
     let sections: &[&[Section]] = &[
         #[cfg(feature = "cuda")]
         gpu::SECTIONS,

@@ -117,7 +117,7 @@ impl<'a> Lexer<'a> {
     }
 
     /// Skips tokens, and whole bracketed groups, up to the first of these marks, which must be
-    /// brackets, commas or semicolons.
+    /// braces, parentheses, commas or semicolons.
     pub fn skip_to(&mut self, marks: &[char]) -> Result<()> {
         let mut depth = 0usize;
         loop {

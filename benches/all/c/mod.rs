@@ -51,7 +51,7 @@ fn on_arrays(pair: &Pair, len: usize) -> Result<Times> {
     let (whole, mut times) = (from.whole, Times::new());
     let mut note = |name, seconds: Result<_>| {
         times.push((name, seconds.and_then(|it| to.check_equal().map(|()| it)).context(name)?));
-        anyhow::Ok(())
+        to.clear()
     };
 
     // SAFETY: these take handles and numbers only.

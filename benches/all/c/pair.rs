@@ -105,6 +105,13 @@ pub struct Array {
 }
 
 impl Array {
+    /// So that an operation which writes nothing is noticed.
+    pub fn clear(&self) -> Result<()> {
+        // SAFETY: there is a zero for each element.
+        check(unsafe { multigpu_upload(&self.whole, vec![0; self.whole.len].as_ptr()) })?;
+        Ok(self.rust.clear()?)
+    }
+
     pub fn check_equal(&self) -> Result<()> {
         let mut from_c = vec![0; self.whole.len];
         // SAFETY: there is room for the view.

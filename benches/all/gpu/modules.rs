@@ -33,7 +33,9 @@ pub fn run() -> Result<()> {
 
         let weights = rt.load_ptx(SMALL)?.variable::<u32>("weights")?;
         let ours = median(RUNS, || Ok(weights.set(&WEIGHTS).and_then(|()| rt.synchronize())?))?;
-        ensure!(weights.get(&rt.devices()[0]).wait()? == WEIGHTS, "it was not set");
+        for device in rt.devices() {
+            ensure!(weights.get(device).wait()? == WEIGHTS, "it was not set");
+        }
         let raw = in_turn(&rt, || {
             let module = Module::from_ptx(SMALL, &[])?;
             let mut symbol = module.get_global::<[u32; 3]>(c"weights")?;

@@ -178,11 +178,13 @@ fn on_records(rt: &Runtime, words: &[u32]) -> Result<Times> {
 
     let counts = Vec::from_iter(array.iter().map(|it| it.len() as u64 / 100 + 1));
     let prepare = || Ok((twin_of(rt, &array)?, twin_of(rt, &array)?, rt.scatter(&counts)?));
-    let mut added = 0;
-    let seconds = time(rt, prepare, |(array, output, counts)| {
-        append_output(array, output, counts).map(|it| added = it)
-    })?;
-    ensure!(added as u64 == counts.iter().sum::<u64>(), "a wrong count");
+    let work = |(array, output, counts): &mut (Sharded<u32>, Sharded<u32>, Sharded<u64>)| {
+        append_output(array, output, counts).map(drop)
+    };
+    let (seconds, mut inputs) = (time(rt, prepare, work)?, prepare()?);
+    work(&mut inputs)?;
+    let end = inputs.0.shards()[0].read().slice(array.shards()[0].len()..).download().wait()?;
+    ensure!(end == words[..counts[0] as usize], "a wrong end");
     times.push(("append output", format!("append output {len} {devices}"), seconds));
     Ok(times)
 }
