@@ -3,7 +3,7 @@
 use std::mem::swap;
 
 use super::few;
-use super::radix::{Passes, Radix, Summary};
+use super::radix::{Kernels, Passes, Radix, Summary};
 use crate::algorithm::key::RawKey;
 use crate::algorithm::records::Part;
 use crate::{Pending, Result};
@@ -30,13 +30,14 @@ enum Started {
 impl LocalSort {
     /// Does not write the parts, and makes the last allocation of their sorts.
     pub fn start_all(parts: &[Part], key: RawKey) -> Result<Vec<LocalSort>> {
+        let kernels = Kernels::load(&parts[0].device, &key)?;
         let started = parts.iter().map(|part| {
-            let spare = part.empty_twin(part.len)?;
             if part.len <= few::MOST {
+                let spare = part.empty_twin(part.len)?;
                 return Ok((Started::Few(few::sort(part, &spare, key)?), spare));
             }
-            let passes = Box::new(Passes::new(part, key)?);
-            let summary = passes.first(part, &spare)?;
+            let passes = Box::new(Passes::new(part, key, kernels.clone())?);
+            let (spare, summary) = passes.first(part)?;
             Ok((Started::Radix(passes, summary), spare))
         });
         let started = started.collect::<Result<Vec<_>>>()?;

@@ -75,7 +75,8 @@ impl Radix {
     }
 }
 
-struct Kernels {
+#[derive(Clone)]
+pub(super) struct Kernels {
     count_keys: Kernel,
     count_digits: Kernel,
     sum_counts: Kernel,
@@ -83,7 +84,7 @@ struct Kernels {
 }
 
 impl Kernels {
-    fn load(device: &Device, key: &RawKey) -> Result<Kernels> {
+    pub fn load(device: &Device, key: &RawKey) -> Result<Kernels> {
         let module = device.load_once(PTX)?;
         Ok(Kernels {
             count_keys: key.kernel(&module, "count_keys")?,
@@ -107,7 +108,7 @@ pub(super) struct Passes {
 }
 
 impl Passes {
-    pub fn new(part: &Part, key: RawKey) -> Result<Passes> {
+    pub fn new(part: &Part, key: RawKey, kernels: Kernels) -> Result<Passes> {
         let (device, tiles) = (part.device.clone(), part.len.div_ceil(TILE));
         let groups = tiles.min(max_groups(&device));
         Ok(Passes {
@@ -116,18 +117,19 @@ impl Passes {
             surveys: device.zeros(groups)?,
             summary: device.zeros(1)?,
             next_digits: device.zeros(tiles * TILE)?,
-            kernels: Kernels::load(&device, &key)?,
             device,
             key,
+            kernels,
         })
     }
 
-    /// Queues the pass that also surveys the keys.
-    pub fn first(&self, from: &Part, to: &Part) -> Result<Pending<Vec<Summary>>> {
+    /// Queues the pass that also surveys the keys, and gives the part that it fills.
+    pub fn first(&self, from: &Part) -> Result<(Part, Pending<Vec<Summary>>)> {
         self.count_keys(from, 0)?;
         self.sum_counts(from.len, true)?;
-        self.move_records(from, to, 0)?;
-        Ok(self.summary.download())
+        let to = from.empty_twin(from.len)?;
+        self.move_records(from, &to, 0)?;
+        Ok((to, self.summary.download()))
     }
 
     /// How many groups of tiles `len` records make, and how many tiles each has.
