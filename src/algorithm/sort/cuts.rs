@@ -9,6 +9,7 @@ use super::merge::{PLACES, PTX, padded};
 use crate::algorithm::exchange::{Exchange, Run};
 use crate::algorithm::key::RawKey;
 use crate::algorithm::records::Part;
+use crate::ranges::end_to_end;
 use crate::{Buffer, Grid, Kernel, Pending, Result};
 
 /// The most keys that a round fetches for one boundary: from one part, and from all.
@@ -36,9 +37,9 @@ impl Cutter {
     }
 
     pub fn cut(&self, parts: &[Part], sorts: &[LocalSort], lengths: &[usize]) -> Result<Exchange> {
-        let before = |shard| lengths[..shard].iter().sum();
-        let boundary = |shard| Boundary { missing: before(shard), cuts: vec![0; parts.len()] };
-        let mut boundaries: Vec<Boundary> = (0..lengths.len()).map(boundary).collect();
+        let starts = end_to_end(lengths, |len| **len).map(|(_, shard)| shard.start);
+        let boundary = |missing| Boundary { missing, cuts: vec![0; parts.len()] };
+        let mut boundaries: Vec<Boundary> = starts.map(boundary).collect();
         boundaries.push(Boundary { missing: 0, cuts: parts.iter().map(Part::len).collect() });
 
         if let Some(ordinals) = known_ordinals(sorts) {
