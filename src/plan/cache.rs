@@ -15,7 +15,7 @@ use super::{BlockId, Piece};
 pub(super) struct Cache {
     pub device: usize,
     /// Each range, with its offset in the block.
-    pub parts: SmallVec<[(Piece, u64); 1]>,
+    pub parts: SmallVec<(Piece, u64), 1>,
     /// Offsets in the block.
     pub valid: RangeSet<u64>,
     /// How many replays have its address built in.
@@ -163,8 +163,8 @@ impl Caches {
     }
 
     /// Marks `piece` stale in all caches but `writer`. Returns those left with no use.
-    pub fn invalidate(&mut self, piece: &Piece, writer: BlockId) -> SmallVec<[BlockId; 8]> {
-        let mut stale: SmallVec<[BlockId; 8]> =
+    pub fn invalidate(&mut self, piece: &Piece, writer: BlockId) -> SmallVec<BlockId, 8> {
+        let mut stale: SmallVec<BlockId, 8> =
             self.overlapping(piece).map(|(id, _)| id).filter(|&id| id != writer).collect();
         stale.retain(|id| {
             let cache = self.get_mut(*id);

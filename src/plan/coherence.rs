@@ -16,8 +16,8 @@ use super::transport::{Leg, Spot, place};
 use super::{BlockId, Executor, Mode, Need, Observer, Piece, Planner, Shape, Space, Use, Work};
 use crate::ranges::end_to_end;
 
-pub(super) type Claims = SmallVec<[Claim; 4]>;
-type Legs = SmallVec<[Leg; 2]>;
+pub(super) type Claims = SmallVec<Claim, 4>;
+type Legs = SmallVec<Leg, 2>;
 
 impl<E: Executor> Planner<E> {
     /// Plans work on a device, with the fetches before it and the write-backs after it.
@@ -175,7 +175,7 @@ impl<E: Executor> Planner<E> {
             self.zero_blank(&Piece { buffer: block, range });
             return Ok(());
         };
-        let stale: SmallVec<[(Piece, u64); 2]> =
+        let stale: SmallVec<(Piece, u64), 2> =
             cache.valid.gaps(&range).flat_map(|gap| cache.pieces_at(gap)).collect();
         if stale.is_empty() {
             return Ok(());

@@ -96,7 +96,7 @@ impl Fence {
 
 /// A set of fences that keeps only the latest of each lane.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Fences(SmallVec<[Fence; 2]>);
+pub(crate) struct Fences(SmallVec<Fence, 2>);
 
 impl Fences {
     /// Returns whether the set did not imply `fence` already.

@@ -3,7 +3,7 @@
 use std::mem;
 use std::ops::Range;
 
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
 use super::{Fence, Fences, Mode};
 
@@ -58,7 +58,7 @@ impl Span {
 
 /// Spans that cover a block from 0 to its end.
 pub(super) struct History {
-    spans: SmallVec<[Span; 1]>,
+    spans: SmallVec<Span, 1>,
     /// Finished work is forgotten whenever the spans have doubled, which bounds their count by
     /// the work in flight.
     compact_at: usize,
@@ -70,7 +70,7 @@ impl History {
     /// The history of a block whose memory `earlier` operations may still be using.
     pub fn new(bytes: u64, earlier: Fences) -> History {
         let whole = Span { end: bytes, current: earlier, ..Span::default() };
-        History { spans: smallvec![whole], compact_at: FEW_SPANS }
+        History { spans: [whole].into(), compact_at: FEW_SPANS }
     }
 
     pub fn blockers(

@@ -25,7 +25,7 @@ use std::sync::Arc;
 
 use rangemap::RangeSet;
 use rustc_hash::FxHashMap;
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
 pub(crate) use fence::{COMPUTE_LANES, Fence, Fences, LANES_PER_DEVICE, Lane, Role};
 pub use grid::Grid;
@@ -54,7 +54,7 @@ impl Piece {
 /// A view as the planner sees it: one piece or more, of different buffers, end to end.
 #[derive(Clone, Debug)]
 pub(crate) struct Use {
-    pub pieces: SmallVec<[Piece; 1]>,
+    pub pieces: SmallVec<Piece, 1>,
     pub mode: Mode,
     /// Whether work on any device uses the home memory, and not a cache.
     pub in_place: bool,
@@ -62,7 +62,7 @@ pub(crate) struct Use {
 
 impl Use {
     pub fn of(piece: Piece, mode: Mode) -> Use {
-        Use { pieces: smallvec![piece], mode, in_place: false }
+        Use { pieces: [piece].into(), mode, in_place: false }
     }
 
     /// Whether one piece of work cannot have both.
@@ -79,7 +79,7 @@ impl Use {
 #[derive(Debug)]
 pub(crate) struct Step {
     pub action: Action,
-    pub uses: SmallVec<[Use; 4]>,
+    pub uses: SmallVec<Use, 4>,
 }
 
 #[derive(Clone, Copy, Debug)]

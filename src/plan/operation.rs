@@ -12,11 +12,11 @@ pub(crate) struct Operation<T> {
     pub fence: Fence,
     pub waits: Fences,
     /// The tracked memory that it touches: for a task, one access for each of its views.
-    pub accesses: SmallVec<[Access; 4]>,
+    pub accesses: SmallVec<Access, 4>,
     pub work: Work<T>,
     pub observer: Option<Arc<dyn Observer>>,
     /// Keeps alive the memory that no pool owns.
-    pub owners: SmallVec<[Owner; 1]>,
+    pub owners: SmallVec<Owner, 1>,
 }
 
 impl<T> Operation<T> {

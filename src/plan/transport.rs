@@ -300,7 +300,7 @@ fn emit<E: Executor>(
     };
     let leaves_gaps = leg.shape.extent(to_pitch) > leg.bytes();
     let to_mode = if leaves_gaps { Mode::Write } else { Mode::Overwrite };
-    let mut claims = SmallVec::<[Claim; 2]>::new();
+    let mut claims = SmallVec::<Claim, 2>::new();
     for (spot, pitch, mode) in [(leg.from, from_pitch, Mode::Read), (leg.to, to_pitch, to_mode)] {
         if let Spot::Block(block, start) = spot {
             claims.push(Claim { block, range: start..start + leg.shape.extent(pitch), mode });

@@ -11,7 +11,7 @@ use crate::error::Error;
 pub(crate) struct Witness {
     observer: Arc<dyn Observer>,
     /// The buffers that the submitter may write without others seeing it, in order.
-    own: SmallVec<[BlockId; 8]>,
+    own: SmallVec<BlockId, 8>,
     pub has_written_others: bool,
 }
 

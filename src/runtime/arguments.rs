@@ -137,7 +137,7 @@ impl Device {
         let mut launch = Launch {
             routine: kernel.routine(),
             grid,
-            arguments: SmallVec::from_elem(0, block_bytes),
+            arguments: std::iter::repeat_n(0, block_bytes).collect(),
             pointers: SmallVec::new(),
         };
         for (index, (parameter, argument)) in parameters.iter().zip(arguments).enumerate() {

@@ -97,7 +97,7 @@ impl Engine {
         from: View<'_, T>,
         targets: impl IntoIterator<Item = View<'a, T>>,
     ) -> Result<()> {
-        let targets: SmallVec<[_; 1]> = targets.into_iter().collect();
+        let targets: SmallVec<_, 1> = targets.into_iter().collect();
         let ends = self.ends(from, &targets)?;
         targets.iter().try_for_each(|to| same_length(from.len(), to.len()))?;
         let devices = from.raw.devices().chain(targets.iter().flat_map(|to| to.raw.devices()));

@@ -73,7 +73,7 @@ impl<T> Drop for Local<T> {
     fn drop(&mut self) {
         let (engine, device) = (&self.device.engine, self.device.index);
         let Ok(token) = self.token.overwrite().raw.lower(engine) else { return };
-        let step = Step { action: Action::Run(device), uses: smallvec::smallvec![token] };
+        let step = Step { action: Action::Run(device), uses: [token].into() };
         self.token.supersede();
         // A view at home needs nothing, and a drop does not wait for room. If the runtime is
         // closed, the worker drops the value as it ends.

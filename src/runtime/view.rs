@@ -217,7 +217,7 @@ impl<'a> RawView<'a> {
 
 /// The views of one piece of work. Empty ones are left out.
 #[derive(Default)]
-pub(super) struct Uses(pub SmallVec<[Use; 4]>);
+pub(super) struct Uses(pub SmallVec<Use, 4>);
 
 impl Uses {
     /// Adds a view for work on `device`. Returns whether it has any bytes.

@@ -47,7 +47,7 @@ pub struct Span {
     pub duration: Duration,
     /// Its place in the order of submission, from 1. Start-up has 0.
     pub number: u64,
-    pub(crate) waits: SmallVec<[u64; 2]>,
+    pub(crate) waits: SmallVec<u64, 2>,
 }
 
 /// What a span did.

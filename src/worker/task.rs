@@ -66,9 +66,9 @@ pub(crate) struct Routine {
 pub(crate) struct Launch {
     pub routine: Arc<Routine>,
     pub grid: Grid,
-    pub arguments: SmallVec<[u8; 96]>,
+    pub arguments: SmallVec<u8, 96>,
     /// Where the address of each access goes in the arguments.
-    pub pointers: SmallVec<[u32; 4]>,
+    pub pointers: SmallVec<u32, 4>,
 }
 
 type Closure = Box<dyn FnOnce(&mut Workspace, Stream, &[Access]) -> Result<()> + Send>;

@@ -190,6 +190,8 @@ fn without_a_gpu_the_error_says_so() -> Result<()> {
     let output =
         command.args(["devices", "--devices", "all"]).env("CUDA_VISIBLE_DEVICES", "").output()?;
     assert!(output.status.code() == Some(1) && output.stderr.starts_with(b"error: no GPU: "));
+    let message = String::from_utf8(output.stderr)?;
+    assert!(!message.contains("dlopen failed"), "it hides the loader's reason: {message}");
     Ok(())
 }
 

@@ -7,6 +7,7 @@
 //! The lookup is lazy because a statically linked application's own calls arrive here too.
 
 use std::cell::Cell;
+use std::error::Error;
 use std::ffi::{CStr, c_char, c_uint, c_void};
 use std::mem::MaybeUninit;
 use std::sync::LazyLock;
@@ -33,8 +34,10 @@ thread_local! {
 
 /// Says why, if the library cannot be loaded.
 pub(super) fn load() -> Result<(), String> {
-    let loaded = LIBRARY.as_ref().map(drop);
-    loaded.map_err(|error| format!("the NVIDIA driver cannot be loaded ({error})"))
+    LIBRARY.as_ref().map(drop).map_err(|error| {
+        let cause = error.source().unwrap_or(error);
+        format!("the NVIDIA driver cannot be loaded ({cause})")
+    })
 }
 
 /// The real code of this thread's latest call that failed.

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
 use super::Call;
 use super::context::{SimContext, Visit};
@@ -209,7 +209,7 @@ impl Context for SimContext {
         if !addresses.is_empty() {
             let shape = Shape::flat(addresses.start, addresses.end - addresses.start);
             let spans =
-                smallvec![visit.span(&self.peers, Space::Device(device), shape, Mode::Write)?];
+                [visit.span(&self.peers, Space::Device(device), shape, Mode::Write)?].into();
             visit.submit(
                 lane,
                 Work { device, name: A_FILL.clone(), action: Action::Zero(addresses), spans },
@@ -296,8 +296,8 @@ impl Context for SimContext {
         let lane = visit.lane(&self.streams, stream)?;
         let kernel = visit.known(self.kernels.get(&launch.function), "kernel")?;
         let shape = Shape::flat(kernel.code.addresses.start, 1);
-        let mut spans: SmallVec<_> =
-            smallvec![Span { block: kernel.code.clone(), shape, mode: Mode::Read }];
+        let mut spans: SmallVec<_, _> =
+            [Span { block: kernel.code.clone(), shape, mode: Mode::Read }].into();
         for access in launch.accesses.iter().filter(|access| access.bytes > 0) {
             let shape = Shape::flat(access.place.address, access.bytes);
             spans.push(visit.span(&self.peers, access.place.space, shape, access.mode)?);

@@ -73,7 +73,7 @@ impl fmt::Display for Use {
 /// For each address, the last exclusive use and each lane's last other use since.
 #[derive(Default)]
 pub(super) struct History {
-    uses: RangeMap<u64, SmallVec<[Use; 2]>>,
+    uses: RangeMap<u64, SmallVec<Use, 2>>,
     len_when_tidied: usize,
 }
 
@@ -87,7 +87,7 @@ impl History {
     ) -> Option<Use> {
         let conflicts = |old: &Use| old.mode.conflicts_with(new.mode);
         let conflict = self.find(&addresses, |old| conflicts(old) && !ordered(old));
-        let mut kept: SmallVec<[_; 2]> = SmallVec::new();
+        let mut kept: SmallVec<_, 2> = SmallVec::new();
         if !new.mode.is_exclusive() {
             for (range, uses) in self.uses.overlapping(&addresses) {
                 let others =

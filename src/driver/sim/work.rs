@@ -18,7 +18,7 @@ pub(super) struct Work {
     pub name: Arc<str>,
     pub action: Action,
     /// All the memory that it uses, but for pageable memory.
-    pub spans: SmallVec<[Span; 4]>,
+    pub spans: SmallVec<Span, 4>,
 }
 
 pub(super) enum Action {

@@ -55,7 +55,7 @@ impl<'a> Builder<'_, 'a> {
         it: &Instruction<'a>,
         output: Type,
         inputs: &[Type],
-    ) -> Lowered<(Register, SmallVec<[Register; 4]>)> {
+    ) -> Lowered<(Register, SmallVec<Register, 4>)> {
         if it.operands.len() != 1 + inputs.len() {
             return Err(it.wrong_count(1 + inputs.len()));
         }

@@ -11,7 +11,7 @@ pub(super) type Lowered<T = ()> = Result<T, String>;
 
 pub(super) struct Instruction<'a> {
     pub opcode: &'a str,
-    modifiers: SmallVec<[&'a str; 8]>,
+    modifiers: SmallVec<&'a str, 8>,
     pub operands: &'a [Operand<'a>],
 }
 

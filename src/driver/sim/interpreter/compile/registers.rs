@@ -24,7 +24,7 @@ pub(super) fn allocate(bodies: &mut [Body], presets: &mut Vec<(Register, Preset)
     let (mut names, mut at) = (FxHashMap::default(), 0);
     for body in bodies {
         for (op, _) in body.blocks.iter_mut().flatten() {
-            let mut ended = smallvec::SmallVec::<[Register; 4]>::new();
+            let mut ended = smallvec::SmallVec::<Register, 4>::new();
             op.rename(|old| {
                 let (life, class) = (&lives[&old], old.class());
                 let new = *names.entry(old).or_insert_with(|| {

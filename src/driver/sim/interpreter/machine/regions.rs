@@ -17,7 +17,7 @@ const NEAR: u64 = 1 << 30;
 pub(super) struct Views<'a> {
     accesses: &'a [Access],
     /// For each view that was not fetched.
-    written: SmallVec<[Option<Written>; 4]>,
+    written: SmallVec<Option<Written>, 4>,
 }
 
 /// A bit for each byte of a view, set once the kernel has written it.
