@@ -1,5 +1,6 @@
 //! One test of every call for both drivers, on the devices that `MULTIGPU_DEVICES` names.
 
+use std::assert_matches;
 use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 
@@ -468,7 +469,7 @@ fn a_fault_is_latched() -> Result<()> {
     add_launch(kernel, nowhere, 0, 1, |launch| unsafe { gpu.context.launch(gpu.stream, launch) })?;
     let first = gpu.finish().unwrap_err();
     println!("{first}");
-    assert!(matches!(first, Error::Fault { device: 0, .. }));
+    assert_matches!(first, Error::Fault { device: 0, .. });
     assert_eq!(gpu.context.allocate(8).unwrap_err().to_string(), first.to_string());
     Ok(())
 }

@@ -1,5 +1,7 @@
 //! A view away from home moves no more bytes than it must.
 
+use std::assert_matches;
+
 use anyhow::Result;
 use multigpu::sim::Simulator;
 use multigpu::topology::Topology;
@@ -110,7 +112,7 @@ fn a_view_that_cannot_fit_is_an_error_and_the_runtime_goes_on() -> Result<()> {
         (rt.kernel("mix")?, &rt.devices()[0], rt.host_buffer(pattern(LEN, 1))?);
     let out = device.zeros(1)?;
     let refusal = peek(&mix, device, table.read(), &out);
-    assert!(matches!(refusal, Err(Error::OutOfMemory { device: Some(0), bytes: BYTES })));
+    assert_matches!(refusal, Err(Error::OutOfMemory { device: Some(0), bytes: BYTES }));
     // The second fits only once the cache of the first has gone.
     peek(&mix, device, table.read().slice(..LEN / 3), &out)?;
     peek(&mix, device, table.read().slice(LEN / 3..2 * LEN / 3), &out)?;

@@ -1,5 +1,6 @@
 //! The application's code runs on a worker's thread, in order, and its failures are values.
 
+use std::assert_matches;
 use std::cell::Cell;
 use std::pin::pin;
 use std::rc::Rc;
@@ -56,7 +57,7 @@ fn an_error_or_a_panic_comes_back_and_poisons_what_was_written() -> Result<()> {
     assert!(message(buffer.read().slice(1..).download().wait()).ends_with("a bug"));
     assert_eq!(buffer.read().slice(2..).download().wait()?, [3]);
 
-    assert!(matches!(rt.synchronize(), Err(Error::Closure { .. })));
+    assert_matches!(rt.synchronize(), Err(Error::Closure { .. }));
     buffer.overwrite().slice(..2).upload(&[8, 9])?;
     assert_eq!(buffer.download().wait()?, [8, 9, 3]);
     Ok(rt.synchronize()?)
@@ -125,7 +126,7 @@ fn a_result_can_be_polled_timed_and_awaited() -> Result<()> {
     let (sender, woken) = mpsc::channel();
     let waker = Waker::from(Arc::new(Signal(sender)));
     assert!(polled.try_wait().is_none());
-    assert!(matches!(polled.wait_timeout(Duration::from_millis(5)), Err(Error::Timeout)));
+    assert_matches!(polled.wait_timeout(Duration::from_millis(5)), Err(Error::Timeout));
     assert!(future.as_mut().poll(&mut Context::from_waker(&waker)).is_pending());
 
     drop(hold);

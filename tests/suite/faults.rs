@@ -1,5 +1,6 @@
 //! A failure reaches everyone who depends on it, and nobody else.
 
+use std::assert_matches;
 use std::time::Instant;
 
 use anyhow::Result;
@@ -136,7 +137,7 @@ fn other_cards_go_on_after_a_fault() -> Result<()> {
     drop(hold);
     // SAFETY: it is given the length.
     unsafe { devices[2].launch(&add, Grid::new(1, 1), (kept.write().slice(1..), 1usize, 1u32))? };
-    assert!(matches!(kept.download().wait(), Err(Error::Fault { device: 1, .. })));
+    assert_matches!(kept.download().wait(), Err(Error::Fault { device: 1, .. }));
     assert_eq!(kept.read().slice(1..).download().wait()?, [4]);
     Ok(devices[2].synchronize()?)
 }
@@ -167,7 +168,7 @@ fn a_replay_outlasts_its_work_on_other_cards_even_during_a_capture() -> Result<(
     await_calls(Call::Synchronize, waits + 2);
     assert!(ended.try_wait().is_none());
     drop(hold);
-    assert!(matches!(ended.wait(), Err(Error::Fault { device: 0, .. })));
+    assert_matches!(ended.wait(), Err(Error::Fault { device: 0, .. }));
     Ok(())
 }
 
@@ -196,7 +197,7 @@ fn modules_load_on_the_cards_that_are_left() -> Result<()> {
     assert_eq!(rt.devices()[1].upload(&[1u32, 2])?.sum().wait()?, 3);
     let module = rt.load_ptx(include_str!("../../ptx/tests/variables.ptx"))?;
     assert!(module.kernel_names().count() > 0);
-    assert!(matches!(rt.devices()[0].synchronize(), Err(Error::Fault { device: 0, .. })));
+    assert_matches!(rt.devices()[0].synchronize(), Err(Error::Fault { device: 0, .. }));
     Ok(())
 }
 
@@ -220,7 +221,7 @@ fn a_launch_that_the_driver_refuses_poisons_only_its_output() -> Result<()> {
     };
     add_to(1, 0..1)?;
     add_to(0, 0..2)?;
-    assert!(matches!(rt.synchronize(), Err(Error::Driver { code: 701, device: 1, .. })));
+    assert_matches!(rt.synchronize(), Err(Error::Driver { code: 701, device: 1, .. }));
     add_to(1, 2..3)?;
     assert!(message(values.read().slice(1..2).ready().wait()).contains("cuLaunchKernel"));
     assert_eq!(values.read().slice(2..).download().wait()?, [1]);

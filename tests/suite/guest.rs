@@ -1,5 +1,6 @@
 //! The runtime inside somebody else's application.
 
+use std::assert_matches;
 use std::sync::mpsc;
 use std::time::Duration;
 
@@ -127,7 +128,7 @@ fn try_calls_give_up_on_a_full_queue_and_submit_nothing() -> Result<()> {
         assert!(matches!(refused, Err(Error::Full { device: 1 })), "{refused:?}");
     }
     let limit = Duration::from_millis(5);
-    assert!(matches!(rt.finished().wait_timeout(limit), Err(Error::Timeout)));
+    assert_matches!(rt.finished().wait_timeout(limit), Err(Error::Timeout));
     drop(hold);
     assert!(accepted > 1000 && count.download().wait()? == [accepted as u32]);
     Ok(())
@@ -148,7 +149,7 @@ fn headroom_is_left_and_more_beside_a_display() -> Result<()> {
 fn a_device_has_its_own_limit_and_weight() -> Result<()> {
     let spared = DeviceOptions::new().memory_limit(MIB as u64).weight(0.0).priority(1);
     let rt = support::open_several(Options::new().device(0, spared.weight(0.5)))?;
-    assert!(matches!(rt.devices()[0].zeros::<u8>(MIB + 1), Err(Error::OutOfMemory { .. })));
+    assert_matches!(rt.devices()[0].zeros::<u8>(MIB + 1), Err(Error::OutOfMemory { .. }));
     rt.devices()[1].zeros::<u8>(MIB + 1)?;
     let array = rt.scatter(&vec![0u32; 200 * rt.devices().len() - 100])?;
     assert_eq!([0, 1].map(|shard| array.shards()[shard].len()), [100, 200]);
@@ -167,7 +168,7 @@ fn pooled_memory_is_counted_and_given_back() -> Result<()> {
     drop(device.upload(&vec![3u8; 8 * MIB])?);
     device.run(table.read(), |_, _| Ok(()))?.wait()?;
     let mib = || device.memory().map(|it| [it.used, it.reserved].map(|bytes| bytes >> 20));
-    assert!(matches!(mib()?, [6, 10..=20]));
+    assert_matches!(mib()?, [6, 10..=20]);
     device.release_memory()?;
     assert_eq!(mib()?, [2, 2]);
     assert!(kept.download().wait()? == [2; 2 * MIB]);

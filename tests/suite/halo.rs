@@ -1,5 +1,7 @@
 //! Each band sees the rows around it, and its interior waits for no other device.
 
+use std::assert_matches;
+
 use anyhow::Result;
 use multigpu::collective::Halo;
 use multigpu::sim::Simulator;
@@ -120,7 +122,7 @@ fn a_halo_that_makes_no_sense_is_refused() -> Result<()> {
         );
     }
     let too_wide = Halo::periodic(7, usize::MAX).exchange(&array);
-    assert!(matches!(too_wide, Err(Error::OutOfMemory { .. })));
+    assert_matches!(too_wide, Err(Error::OutOfMemory { .. }));
     Ok(())
 }
 

@@ -1,5 +1,7 @@
 //! Kernels get their arguments, and a launch that makes no sense is refused before it runs.
 
+use std::assert_matches;
+
 use anyhow::Result;
 use bytemuck::{Pod, Zeroable};
 use multigpu::sim::{Call, Simulator};
@@ -210,7 +212,7 @@ fn a_shared_view_is_refused_where_the_links_do_not_allow_it() -> Result<()> {
     };
     count(0, counter.shared())?;
     count(1, counter.shared())?;
-    assert!(matches!(count(2, counter.shared()), Err(Error::Unshareable { device: 2, .. })));
+    assert_matches!(count(2, counter.shared()), Err(Error::Unshareable { device: 2, .. }));
     assert!(message(count(2, counter.shared())).contains("no native atomics; give each"));
     assert!(message(count(0, on_host.shared())).contains("its home is the host"));
     assert_eq!(counter.download().wait()?, [2]);

@@ -1,5 +1,6 @@
 //! Code comes from PTX, binaries or source, and its variables are ordered with its kernels.
 
+use std::assert_matches;
 use std::process::Command;
 
 use anyhow::Result;
@@ -30,9 +31,9 @@ fn broken_ptx_is_refused_and_the_runtime_goes_on() -> Result<()> {
     let rt = open()?;
     for broken in [&KERNELS.replacen("ret;", "retire;", 1), &KERNELS[..KERNELS.len() / 2], "", "\0"]
     {
-        assert!(matches!(rt.load_ptx(broken), Err(Error::Module { .. })));
+        assert_matches!(rt.load_ptx(broken), Err(Error::Module { .. }));
     }
-    assert!(matches!(rt.load_binary(b"\x7fELF"), Err(Error::Module { .. })));
+    assert_matches!(rt.load_binary(b"\x7fELF"), Err(Error::Module { .. }));
     use_variables(&rt, &rt.load_ptx(VARIABLES)?)
 }
 

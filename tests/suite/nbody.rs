@@ -1,6 +1,7 @@
 //! Forces and energies agree with plain sums on the host, and have the same bits on any devices.
 
 use std::array::from_fn;
+use std::assert_matches;
 
 use anyhow::Result;
 use multigpu::nbody::{Body, Error, Precision, Settings, System, plummer};
@@ -317,7 +318,7 @@ fn a_collision_is_an_error() -> Result<()> {
         let settings = Settings { dt: 1.0, ..settings(precision, 0.0) };
         let mut system = System::new(&rt, &[flying(1.0), flying(-1.0)], settings)?;
         (0..5).try_for_each(|_| system.step())?;
-        assert!(matches!(system.wait(), Err(Error::NotFinite { step: 3 })));
+        assert_matches!(system.wait(), Err(Error::NotFinite { step: 3 }));
         assert!(message(system.bodies()).contains("not finite after step 3"));
         assert!(message(system.energy()).contains("not finite after step 3"));
     }

@@ -1,5 +1,6 @@
 //! Several ranks on this machine, under Open MPI's `mpirun`.
 
+use std::assert_matches;
 use std::ffi::OsString;
 use std::io::{BufRead, BufReader};
 use std::process::{Command, Output, Stdio};
@@ -130,7 +131,7 @@ fn a_rank_that_finishes_early_is_noticed() -> Result<()> {
         let ended =
             if cluster.rank() == 0 { cluster.finish() } else { cluster.exchange(&[1u8]).map(drop) };
         assert!(message(ended).contains("out of step"));
-        assert!(matches!(cluster.finish(), Err(Error::Closed)));
+        assert_matches!(cluster.finish(), Err(Error::Closed));
         Ok(())
     })
 }

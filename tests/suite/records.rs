@@ -1,5 +1,7 @@
 //! Records migrate, are appended and rebalanced, summed and counted.
 
+use std::assert_matches;
+
 use anyhow::Result;
 use multigpu::algorithm::{
     Key, Prefix, Records, append, append_output, histogram, migrate, prefix_sum, rebalance,
@@ -78,7 +80,7 @@ fn growing_past_the_memory_leaves_the_array_as_it_was() -> Result<()> {
         rebalance(&mut array, &Split::by_weight([0.0, 1.0])),
         append_output(&mut array, &mut rt.scatter(&[1u32, 2])?, &counts).map(drop),
     ] {
-        assert!(matches!(outcome, Err(Error::OutOfMemory { .. })));
+        assert_matches!(outcome, Err(Error::OutOfMemory { .. }));
     }
     assert!(shards(&array)? == [&values[..150_000], &values[150_000..]]);
     assert_eq!(counts.gather().wait()?, [1, 1]);

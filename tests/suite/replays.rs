@@ -1,5 +1,6 @@
 //! A recorded step does what submitting it again would. The random programs also cover this.
 
+use std::assert_matches;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -196,7 +197,7 @@ fn a_run_whose_first_card_breaks_ends_only_when_the_others_have_stopped() -> Res
         std::thread::yield_now();
     }
     simulator.inject(Fault::LoseCard { device: 0 });
-    assert!(matches!(rt.devices()[0].synchronize(), Err(Error::Fault { .. })));
+    assert_matches!(rt.devices()[0].synchronize(), Err(Error::Fault { .. }));
     drop((replay, array));
     _ = rt.devices()[1].synchronize();
     assert_eq!(rt.devices()[1].upload(&[7u32])?.download().wait()?, [7]);

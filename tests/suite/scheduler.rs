@@ -1,5 +1,6 @@
 //! Jobs, their results, and the ways to watch and stop a run.
 
+use std::assert_matches;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Barrier, mpsc};
 use std::task::Poll;
@@ -152,7 +153,7 @@ fn an_iterator_that_blocks_holds_up_neither_results_nor_a_drop() -> Result<()> {
         assert_eq!(answers.next().transpose()?, Some(request + 1));
     }
     answers.cancel();
-    assert!(matches!(answers.next(), Some(Err(Error::Cancelled))));
+    assert_matches!(answers.next(), Some(Err(Error::Cancelled)));
     drop(answers);
     // The iterator is dropped once it has returned.
     until(|| requests.send(0).is_err())
@@ -200,7 +201,7 @@ fn a_job_ends_when_its_own_work_has() -> Result<()> {
     let mut results = Jobs::new(std::slice::from_ref(first), 0..1).map(submits).spawn();
     assert!(results.next_timeout(Duration::from_millis(30)).is_pending());
     drop(hold);
-    assert!(matches!(results.next(), Some(Ok(()))));
+    assert_matches!(results.next(), Some(Ok(())));
     drop(hold_unrelated);
     Ok(())
 }
@@ -288,7 +289,7 @@ fn cancelling_keeps_what_was_in_flight() -> Result<()> {
         }
     };
     let stopped = run.reduce((), cancel_at_20).unwrap_err();
-    assert!(matches!(stopped.error, Error::Cancelled));
+    assert_matches!(stopped.error, Error::Cancelled);
     assert_eq!(started.into_inner(), at_most);
     assert_eq!(stopped.count + stopped.rest.len(), at_most);
     assert_eq!(count.download().wait()?, [at_most as u32]);
@@ -306,7 +307,7 @@ fn a_job_can_cancel_its_run() -> Result<()> {
 
     let never = rig.jobs(0..5).map(|_, _| -> Result<()> { panic!("it was cancelled") });
     never.control().cancel();
-    assert!(matches!(never.run(), Err(Error::Cancelled)));
+    assert_matches!(never.run(), Err(Error::Cancelled));
     Ok(())
 }
 
@@ -379,11 +380,11 @@ fn a_snapshot_holds_whole_jobs() -> Result<()> {
         assert_eq!(snapshot.merge(|a, b| a + b)?, [10 * jobs as u32; 2]);
     }
     assert!(folding.try_wait().is_none());
-    assert!(matches!(folding.wait_timeout(Duration::ZERO), Err(Error::Timeout)));
+    assert_matches!(folding.wait_timeout(Duration::ZERO), Err(Error::Timeout));
 
     folding.cancel();
-    assert!(matches!(folding.wait(), Err(Error::Cancelled)));
-    assert!(matches!(folding.try_wait(), Some(Err(Error::Cancelled))));
+    assert_matches!(folding.wait(), Err(Error::Cancelled));
+    assert_matches!(folding.try_wait(), Some(Err(Error::Cancelled)));
     let finished = folding.progress().finished as u32;
     assert_eq!(folding.snapshot().merge(|a, b| a + b)?, [10 * finished; 2]);
     Ok(())

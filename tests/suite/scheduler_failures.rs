@@ -1,5 +1,6 @@
 //! Jobs that fail: which are tried again, and what is left of a run.
 
+use std::assert_matches;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 
 use anyhow::{Result, bail, ensure};
@@ -66,7 +67,7 @@ fn a_panic_comes_back_with_its_index() -> Result<()> {
     let in_job = rig.jobs(0..9).map(|_, &job| Ok(check(job))).collect().unwrap_err();
     let in_iterator = rig.jobs((0..9).map(check)).map(|_, &job| Ok(job)).collect().unwrap_err();
     for stopped in [in_job, in_iterator] {
-        assert!(matches!(stopped.error, Error::Job { index: 5, .. }));
+        assert_matches!(stopped.error, Error::Job { index: 5, .. });
         assert!(stopped.to_string().ends_with("it panicked: five"), "{stopped}");
         assert_eq!(stopped.merged, [0, 1, 2, 3, 4]);
     }
@@ -161,7 +162,7 @@ fn a_job_that_fits_nowhere_is_tried_a_bounded_number_of_times() -> Result<()> {
         let Err(Error::Job { index: 0, error, .. }) = run.retries(retries).run() else {
             bail!("it must fail")
         };
-        assert!(matches!(error.downcast_ref(), Some(Error::OutOfMemory { .. })));
+        assert_matches!(error.downcast_ref(), Some(Error::OutOfMemory { .. }));
         let mut devices = devices.into_inner();
         devices.sort();
         assert!(devices.len() == tries && devices.is_sorted_by(|a, b| a < b), "{devices:?}");
@@ -213,7 +214,7 @@ fn a_kernel_fault_is_not_tried_again() -> Result<()> {
         Ok(unsafe { device.launch(&poke, Grid::new(1, 1), (values.write(), index)) }?)
     });
     let Err(Error::Job { index: 9, error, .. }) = run.run() else { bail!("job 9 must fail") };
-    assert!(matches!(error.downcast_ref(), Some(Error::Fault { by_kernel: true, .. })));
+    assert_matches!(error.downcast_ref(), Some(Error::Fault { by_kernel: true, .. }));
     assert_eq!(tries.into_inner(), 1);
 
     let after = rt.jobs(0..20).map(|device, &job| echo(device, &mix, job));
@@ -267,7 +268,7 @@ fn a_run_ends_when_its_last_card_is_lost() -> Result<()> {
     let stopped = run().window(1).collect().unwrap_err();
     assert!(matches!(stopped.error, Error::Job { index: 10, .. }), "{stopped}");
     assert_eq!(stopped.merged, Vec::from_iter(0..10));
-    assert!(matches!(run().run(), Err(Error::Fault { by_kernel: false, .. })));
+    assert_matches!(run().run(), Err(Error::Fault { by_kernel: false, .. }));
     Ok(())
 }
 
@@ -286,7 +287,7 @@ fn a_fold_adds_a_retried_job_once_and_reports_a_lost_accumulator() -> Result<()>
     assert_eq!(folding.snapshot().merge(|a, b| a + b)?, [465]);
 
     simulator.inject(Fault::LoseCard { device: 1 });
-    assert!(matches!(folding.snapshot().merge(|a, b| a + b), Err(Error::Fault { .. })));
+    assert_matches!(folding.snapshot().merge(|a, b| a + b), Err(Error::Fault { .. }));
     Ok(())
 }
 

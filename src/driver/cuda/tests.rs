@@ -1,5 +1,6 @@
 //! What only the real driver can show. Each test needs a GPU to itself, named by `MULTIGPU_DEVICES`.
 
+use std::assert_matches;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use cust::memory::DeviceBuffer;
@@ -39,7 +40,7 @@ fn slices_have_the_sizes_that_were_asked_for() -> Result<()> {
     for spec in ["0/16+17", "0/1000+8", "99"] {
         let error = sizes(spec).unwrap_err();
         println!("{error}");
-        assert!(matches!(error, Error::Spec { .. }));
+        assert_matches!(error, Error::Spec { .. });
     }
     let uuid = select("0")?.driver.topology().devices[0].uuid.clone();
     assert_eq!(sizes(&uuid)?, [total]);

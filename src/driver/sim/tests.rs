@@ -1,5 +1,6 @@
 //! Each of the simulator's checks catches a planted bug, and each fault does what it says.
 
+use std::assert_matches;
 use std::time::Duration;
 
 use super::context::SimContext;
@@ -265,7 +266,7 @@ fn a_graph_keeps_its_streams_apart_and_its_checks() {
         }
         gpu.context.end_capture(main)
     };
-    assert!(matches!(capture(false), Err(Error::Driver { code: 904, .. })));
+    assert_matches!(capture(false), Err(Error::Driver { code: 904, .. }));
     let graph = capture(true).unwrap();
     assert_violations(&simulator, &[]);
     // SAFETY: the device is held, so nothing runs.
@@ -279,7 +280,7 @@ fn a_graph_keeps_its_streams_apart_and_its_checks() {
     let outside = gpu.mark(1);
     gpu.context.begin_capture(main).unwrap();
     assert_refused(&simulator, gpu.context.wait(main, outside), "work from outside");
-    assert!(matches!(gpu.context.end_capture(main), Err(Error::Driver { code: 901, .. })));
+    assert_matches!(gpu.context.end_capture(main), Err(Error::Driver { code: 901, .. }));
 }
 
 #[test]
@@ -315,7 +316,7 @@ fn a_lost_card_cuts_its_delays_short() {
     a.finish(1).unwrap();
     simulator.inject(Fault::LoseCard { device: 0 });
     b.finish(0).unwrap();
-    assert!(matches!(a.zero(0), Err(Error::Fault { device: 0, .. })));
+    assert_matches!(a.zero(0), Err(Error::Fault { device: 0, .. }));
     assert_eq!(simulator.report().to_host, [0, 0]);
 }
 
@@ -379,16 +380,16 @@ fn the_nth_call_fails_once() {
 
     simulator.inject(Fault::FailCall { call: None, nth: 1, code: 999 });
     simulator.inject(Fault::FailCall { call: None, nth: 2, code: 700 });
-    assert!(matches!(gpu.zero(0), Err(Error::Driver { code: 999, .. })));
-    assert!(matches!(gpu.zero(0), Err(Error::Fault { .. })));
-    assert!(matches!(gpu.context.allocate(8), Err(Error::Fault { .. })));
+    assert_matches!(gpu.zero(0), Err(Error::Driver { code: 999, .. }));
+    assert_matches!(gpu.zero(0), Err(Error::Fault { .. }));
+    assert_matches!(gpu.context.allocate(8), Err(Error::Fault { .. }));
 }
 
 #[test]
 fn memory_is_limited_and_counted() {
     let simulator = Simulator::new(1).memory(100).pinned_limit(10);
     let [mut gpu] = open(&simulator);
-    assert!(matches!(gpu.context.allocate(37), Err(Error::OutOfMemory { device: Some(0), .. })));
+    assert_matches!(gpu.context.allocate(37), Err(Error::OutOfMemory { device: Some(0), .. }));
     assert!(matches!(
         gpu.context.allocate_pinned(11),
         Err(Error::OutOfMemory { device: None, .. })
@@ -403,7 +404,7 @@ fn memory_is_limited_and_counted() {
     assert_eq!((report.pinned_bytes, report.live_handles), (Usage { live: 0, peak: 10 }, 0));
 
     let [mut gpu] = open(&Simulator::new(1).memory(u64::MAX));
-    assert!(matches!(gpu.context.allocate(1 << 62), Err(Error::OutOfMemory { .. })));
+    assert_matches!(gpu.context.allocate(1 << 62), Err(Error::OutOfMemory { .. }));
 }
 
 #[test]

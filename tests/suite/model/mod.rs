@@ -18,7 +18,7 @@ fn random_programs_equal_the_sequential_model() -> Result<()> {
     let setting = |name, default| env::var(name).map_or(Ok(default), |text| text.parse::<u64>());
     let (programs, first) =
         (setting("MULTIGPU_TEST_PROGRAMS", 960)?, setting("MULTIGPU_TEST_SEED", 0)?);
-    let spec = Some(support::spec()).filter(|_| !support::is_simulated());
+    let spec = (!support::is_simulated()).then(support::spec);
     // Opening a runtime and probing its routes takes as long as many programs.
     let batches = (programs / 250).max(if spec.is_some() { 6 } else { 24 });
     (first..first + batches).try_for_each(|seed| {

@@ -165,7 +165,8 @@ impl<'a> Program<'a> {
 
     fn reshape(&mut self, array: usize) -> Result<()> {
         let (mut len, split) = (self.memory[array].len(), self.split());
-        let home = Some(self.device()).filter(|_| self.random.u8(..4) > 0);
+        let device = self.device();
+        let home = (self.random.u8(..4) > 0).then_some(device);
         match &mut self.arrays[array] {
             Array::One(buffer) if buffer.device() != home => buffer.move_to(home)?,
             Array::One(buffer) => {
