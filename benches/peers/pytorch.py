@@ -114,6 +114,8 @@ def on_arrays(length: int, devices: int) -> None:
             torch.bucketize(it, edges, right=True).bincount(minlength=65).cpu() for it in shards
         ],
         "halo": halo,
+        "resize": lambda: torch.nn.functional.pad(shards[0], (0, len(shards[0]) // 2)),
+        "move to the host": shards[0].cpu,
         "copy rows": lambda: packed.copy_(rows),
         "sort": lambda: whole().sort(stable=True),
         "sort shards": lambda: [shard.sort(stable=True) for shard in shards],

@@ -49,6 +49,12 @@ unsafe extern "C" fn meet(user: *const c_void, meeting: &Meeting) -> c_int {
     unsafe { Shared::enter(user) }.pair.launch_from_c(meeting.device, meeting.home)
 }
 
+unsafe extern "C" fn notify(user: *const c_void, status: c_int) {
+    // SAFETY: `run` gives it a sender to own.
+    let sender = unsafe { Box::from_raw(user.cast::<oneshot::Sender<c_int>>().cast_mut()) };
+    _ = sender.send(status);
+}
+
 pub fn run(pair: &Pair, place: &str) -> Result<()> {
     let shared = Shared { pair, array: pair.zeros(30_011)?, calls: AtomicUsize::new(0) };
     let (user, c, rt, array) = ((&raw const shared).cast(), pair.c.0, &pair.rust, &shared.array);
@@ -75,6 +81,19 @@ pub fn run(pair: &Pair, place: &str) -> Result<()> {
     };
     let in_rust = || first.run(own(first), |_, _| Ok(1))?.wait();
     report("a closure and its wait", 1, pair.time(in_c, in_rust)?);
+
+    let in_c = || {
+        let (sender, told) = oneshot::channel::<c_int>();
+        check(pair.launch_from_c(0, array.shards[0]))?;
+        // SAFETY: `notify` takes the sender over.
+        check(unsafe {
+            let pending = output(|it| multigpu_finished(c, it))?;
+            multigpu_notify(pending, notify, Box::into_raw(Box::new(sender)).cast())
+        })?;
+        check(told.recv()?)
+    };
+    let in_rust = || launch(first, own(first)).and_then(|()| rt.finished().wait());
+    report("a launch and its notice", 1, pair.time(in_c, in_rust)?);
 
     // SAFETY: it returns when the jobs have ended.
     let in_c = || check(unsafe { multigpu_map(c, CALLS, job, None, user) }).map(|()| calls_back());

@@ -51,9 +51,36 @@ type User = *const c_void;
 
 unsafe extern "C" {
     pub fn multigpu_open(spec: *const c_char, options: User, count: usize, out: &mut u64) -> c_int;
+    pub fn multigpu_count_devices(runtime: u64, out: &mut usize) -> c_int;
     pub fn multigpu_release(handle: u64) -> c_int;
     pub fn multigpu_synchronize(runtime: u64) -> c_int;
     pub fn multigpu_load_ptx(runtime: u64, ptx: *const c_char, out: &mut u64) -> c_int;
+    pub fn multigpu_load_binary(
+        runtime: u64,
+        image: *const u8,
+        bytes: usize,
+        out: &mut u64,
+    ) -> c_int;
+    pub fn multigpu_load_source(
+        runtime: u64,
+        source: *const c_char,
+        options: *const *const c_char,
+        count: usize,
+        out: &mut u64,
+    ) -> c_int;
+    pub fn multigpu_set_variable(
+        module: u64,
+        name: *const c_char,
+        value: *const u32,
+        bytes: usize,
+    ) -> c_int;
+    pub fn multigpu_create_buffer(
+        runtime: u64,
+        home: c_int,
+        kind: c_int,
+        len: usize,
+        out: &mut u64,
+    ) -> c_int;
     pub fn multigpu_find_kernel(module: u64, name: *const c_char, out: &mut u64) -> c_int;
     pub fn multigpu_create_sharded(
         runtime: u64,
@@ -83,6 +110,12 @@ unsafe extern "C" {
         pending: &mut u64,
     ) -> c_int;
     pub fn multigpu_ready(view: &View, pending: &mut u64) -> c_int;
+    pub fn multigpu_finished(runtime: u64, pending: &mut u64) -> c_int;
+    pub fn multigpu_notify(
+        pending: u64,
+        completion: unsafe extern "C" fn(User, c_int),
+        user: User,
+    ) -> c_int;
     pub fn multigpu_wait(pending: u64, seconds: f64) -> c_int;
     pub fn multigpu_upload(to: &View, elements: *const u32) -> c_int;
     pub fn multigpu_download(from: &View, elements: *mut u32) -> c_int;

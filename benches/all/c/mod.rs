@@ -3,6 +3,7 @@
 mod callbacks;
 mod header;
 mod pair;
+mod setup;
 
 use std::iter::zip;
 use std::ptr::null;
@@ -30,7 +31,11 @@ pub fn run() -> Result<()> {
         return report(&pair, "0/4, staged");
     }
     figure("ratios to Rust, with shards of these lengths", LENGTHS.map(count).join("; "), None);
-    ["0", "0/4"].into_iter().try_for_each(|spec| report(&Pair::open(spec)?, spec))?;
+    for spec in ["0", "0/4"] {
+        let pair = Pair::open(spec)?;
+        report(&pair, spec)?;
+        setup::run(&pair, spec)?;
+    }
     table::under("env MULTIGPU_STAGED=1", "c")
 }
 

@@ -12,7 +12,7 @@ use multigpu::{Grid, Options, Runtime, Split};
 
 use super::raw_contexts as raw;
 use crate::table::{figure, row};
-use crate::timing::median;
+use crate::timing::{median, middle};
 
 pub const SETTINGS: Settings =
     Settings { softening: 0.01, precision: Precision::F32, dt: 0.001, gravity: 1.0 };
@@ -66,16 +66,11 @@ pub fn opening() -> Result<()> {
         let mut times = [Vec::new(), Vec::new()];
         for _ in 0..3 {
             let start = Instant::now();
-            times[0].push(Runtime::open(spec).map(|_open| start.elapsed())?);
-            times[1].push(raw::open(slices)?);
+            times[0].push(Runtime::open(spec).map(|_open| start.elapsed().as_secs_f64())?);
+            times[1].push(raw::open(slices)?.as_secs_f64());
         }
-        let [ours, raw] = times.map(|mut times| *times.select_nth_unstable(1).1);
-        row(
-            format!("open `{spec}`"),
-            ours.as_secs_f64(),
-            ("the raw driver", raw.as_secs_f64()),
-            Some(0.8),
-        );
+        let [ours, raw] = times.map(|mut times| middle(&mut times));
+        row(format!("open `{spec}`"), ours, ("the raw driver", raw), Some(0.8));
     }
     Ok(())
 }

@@ -73,7 +73,16 @@ fn one_device() -> Result<()> {
                 repeat(BURST, || chain.launch().and_then(|()| Ok(device.synchronize()?)))
             })
         },
-    )
+    )?;
+
+    let lent = || {
+        // SAFETY: the stream is of this context, and the kernel is empty.
+        unsafe { device.lend(chain.views[2].write(), raw.stream as _, |_| raw.launch())? }
+    };
+    let lending = || time(BURST, || repeat(BURST, lent).and_then(|()| Ok(rt.synchronize()?)));
+    let [ours, raw] = medians(lending, raw_chain)?;
+    row("a raw launch with a view on loan", ours, ("a raw launch", raw), None);
+    Ok(())
 }
 
 fn eight_slices(name: &str) -> Result<()> {

@@ -3,7 +3,7 @@
 mod collectives;
 mod guest;
 mod launch;
-mod modules;
+pub mod modules;
 mod nbody;
 mod operations;
 mod program;

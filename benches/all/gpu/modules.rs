@@ -1,49 +1,90 @@
-//! Loading PTX and setting a variable on every device, beside the driver's calls on each in turn.
+//! Loading code and setting a variable on every device, beside the driver's calls on each in turn.
 //! Both get every kernel ready, and the driver's cache has the compiled code.
+
+use std::fs;
+use std::process::Command;
 
 use anyhow::{Result, ensure};
 use multigpu::Runtime;
+use multigpu::cust::error::CudaResult;
 use multigpu::cust::memory::CopyDestination;
 use multigpu::cust::prelude::Module;
 
 use crate::table::row;
 use crate::timing::median;
 
-const SMALL: &str = include_str!("../../../ptx/tests/variables.ptx");
+pub const SOURCE: &str = include_str!("../../../ptx/examples/saxpy.cu");
+pub const SMALL: &str = include_str!("../../../ptx/tests/variables.ptx");
 const LARGE: &str = include_str!("../../../ptx/algorithm/sort.ptx");
-const WEIGHTS: [u32; 3] = [4, 5, 6];
+pub const WEIGHTS: [u32; 3] = [4, 5, 6];
+const RAW: &str = "the raw driver";
 const RUNS: usize = 15;
 
 pub fn run() -> Result<()> {
     for spec in ["0", "0/4"] {
         let rt = Runtime::open(spec)?;
+        let report = |what: &str, baseline, (ours, theirs)| {
+            row(format!("{what} on `{spec}`"), ours, (baseline, theirs), None)
+        };
         for ptx in [SMALL, LARGE] {
-            let ours =
-                median(RUNS, || Ok(rt.load_ptx(ptx).map(drop).and_then(|()| rt.synchronize())?))?;
-            let names = Vec::from_iter(rt.load_ptx(ptx)?.kernel_names().map(String::from));
-            let raw = in_turn(&rt, move || {
-                median(RUNS, || {
-                    let module = Module::from_ptx(ptx, &[])?;
-                    Ok(names.iter().try_for_each(|name| module.get_function(name).map(drop))?)
-                })
-            })?;
-            let what = format!("load and drop {} KiB of PTX on `{spec}`", ptx.len() >> 10);
-            row(what, ours, ("the raw driver", raw), None);
+            let times = load(&rt, || rt.load_ptx(ptx), move || Module::from_ptx(ptx, &[]))?;
+            report(&format!("load and drop {} KiB of PTX", ptx.len() >> 10), RAW, times);
         }
+        let from_cubin = |binary: Vec<u8>| move || Module::from_cubin(&binary, &[]);
+        let binary = cubin(&rt, "ptx", LARGE)?;
+        let times = load(&rt, || rt.load_binary(&binary), from_cubin(binary.clone()))?;
+        report("the last as a cubin", RAW, times);
 
-        let weights = rt.load_ptx(SMALL)?.variable::<u32>("weights")?;
-        let ours = median(RUNS, || Ok(weights.set(&WEIGHTS).and_then(|()| rt.synchronize())?))?;
-        for device in rt.devices() {
-            ensure!(weights.get(device).wait()? == WEIGHTS, "it was not set");
-        }
-        let raw = in_turn(&rt, || {
-            let module = Module::from_ptx(SMALL, &[])?;
-            let mut symbol = module.get_global::<[u32; 3]>(c"weights")?;
-            median(RUNS, || Ok(symbol.copy_from(&WEIGHTS)?))
-        })?;
-        row(format!("set a variable on `{spec}`"), ours, ("the raw driver", raw), None);
+        let compiling = median(1, || cubin(&rt, "cu", SOURCE).map(drop))?;
+        let raw = from_cubin(cubin(&rt, "cu", SOURCE)?);
+        let (ours, loading) = load(&rt, || rt.load_source(SOURCE, &[]), raw)?;
+        report("load saxpy from source", "`nvcc` and the raw driver", (ours, compiling + loading));
+        report("set a variable", RAW, set_variable(&rt)?);
     }
     Ok(())
+}
+
+/// Has `nvcc` compile a text, of the kind that the extension names, for the runtime's card.
+pub fn cubin(rt: &Runtime, extension: &str, text: &str) -> Result<Vec<u8>> {
+    let (folder, input) = (tempfile::tempdir()?, format!("in.{extension}"));
+    let (major, minor) = rt.devices()[0].info().compute_capability;
+    fs::write(folder.path().join(&input), text)?;
+    let arguments = ["-cubin", &format!("-arch=sm_{major}{minor}"), &input, "-o", "out"];
+    let status = Command::new("nvcc").args(arguments).current_dir(&folder).status()?;
+    ensure!(status.success(), "nvcc failed");
+    Ok(fs::read(folder.path().join("out"))?)
+}
+
+/// Our seconds and the driver's. The driver must find each kernel that we did.
+fn load(
+    rt: &Runtime,
+    ours: impl Fn() -> multigpu::Result<multigpu::Module>,
+    raw: impl Fn() -> CudaResult<Module> + Clone + Send + 'static,
+) -> Result<(f64, f64)> {
+    let names = Vec::from_iter(ours()?.kernel_names().map(String::from));
+    ensure!(!names.is_empty(), "no kernel was loaded");
+    let ours = median(RUNS, || Ok(ours().map(drop).and_then(|()| rt.synchronize())?))?;
+    let raw = in_turn(rt, move || {
+        median(RUNS, || {
+            let module = raw()?;
+            Ok(names.iter().try_for_each(|name| module.get_function(name).map(drop))?)
+        })
+    })?;
+    Ok((ours, raw))
+}
+
+fn set_variable(rt: &Runtime) -> Result<(f64, f64)> {
+    let weights = rt.load_ptx(SMALL)?.variable::<u32>("weights")?;
+    let ours = median(RUNS, || Ok(weights.set(&WEIGHTS).and_then(|()| rt.synchronize())?))?;
+    for device in rt.devices() {
+        ensure!(weights.get(device).wait()? == WEIGHTS, "it was not set");
+    }
+    let raw = in_turn(rt, || {
+        let module = Module::from_ptx(SMALL, &[])?;
+        let mut symbol = module.get_global::<[u32; 3]>(c"weights")?;
+        median(RUNS, || Ok(symbol.copy_from(&WEIGHTS)?))
+    })?;
+    Ok((ours, raw))
 }
 
 /// Adds up the seconds that `time` gives in each device's context.

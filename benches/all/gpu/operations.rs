@@ -12,7 +12,7 @@ use multigpu::collective::{
     Halo, Op, all_gather, all_reduce, all_to_all, broadcast, gather, reduce, reduce_scatter,
     scatter, shift,
 };
-use multigpu::{Options, Rows, Runtime, Sharded, Split};
+use multigpu::{Buffer, Options, Rows, Runtime, Sharded, Split};
 use rayon::prelude::*;
 
 use super::pytorch;
@@ -125,6 +125,20 @@ fn on_arrays(rt: &Runtime, words: &[u32]) -> Result<Times> {
     ensure!(top == [&words[len - width..], &words[..2 * width]].concat(), "a wrong halo");
 
     let shard = &array.shards()[0];
+    let mut change = |name, work: &dyn Fn(&mut Buffer<u32>) -> multigpu::Result<()>| {
+        let prepare = || Ok(twin()?.into_shards().swap_remove(0));
+        let seconds = time(rt, prepare, |it| work(it).map(|()| drop(it.read().ready())))?;
+        note(name, seconds);
+        let mut changed = prepare()?;
+        work(&mut changed)?;
+        let kept = changed.read().slice(..shard.len()).download().wait()?;
+        ensure!(kept == words[..shard.len()], "`{name}` loses elements");
+        Ok(changed)
+    };
+    let longer = shard.len() + shard.len() / 2;
+    ensure!(change("resize", &|it| it.resize(longer))?.len() == longer, "a wrong length");
+    ensure!(change("move to the host", &|it| it.move_to(None))?.device().is_none(), "a wrong home");
+
     let row = ROW.min(shard.len() / 2);
     let count = shard.len() / (2 * row);
     let (rows, packed) = (

@@ -5,18 +5,20 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use multigpu::scheduler::Jobs;
-use multigpu::{Device, Error, Grid, Kernel, Runtime};
+use multigpu::{Buffer, Device, Error, Grid, Kernel, Runtime};
 
 use super::resident_mib;
 use crate::table::{figure, row, time};
-use crate::timing::middle;
+use crate::timing::{median, middle};
 
 pub const PTX: &str = include_str!("../../../ptx/benches/scheduler.ptx");
+const TEST_KERNELS: &str = include_str!("../../../ptx/tests/kernels.ptx");
 const MILLISECOND: Duration = Duration::from_millis(1);
 
 pub fn run() -> Result<()> {
     uneven()?;
     scaling()?;
+    fold()?;
     million()?;
     cancel()
 }
@@ -119,6 +121,39 @@ fn scaling() -> Result<()> {
             Some(target),
         );
     }
+    Ok(())
+}
+
+/// Each job adds 1 to its device's counter.
+fn fold() -> Result<()> {
+    const JOBS: u32 = 10_000;
+    let rt = Runtime::open("0/4")?;
+    let kernel = rt.load_ptx(TEST_KERNELS)?.kernel("add")?;
+    let add_one = |device: &Device, counter: &Buffer<u32>| {
+        // SAFETY: it is told the length.
+        unsafe { device.launch(&kernel, Grid::new(1, 1), (counter.write(), 1usize, 1u32)) }
+    };
+    let each = |count: &dyn Fn() -> Result<u32>| {
+        let all = median(3, || {
+            ensure!(count()? == JOBS, "a job was lost");
+            Ok(())
+        });
+        all.map(|seconds| seconds / f64::from(JOBS))
+    };
+    let folded = each(&|| {
+        let jobs = rt.jobs(0..JOBS).map(|_, _| Ok(()));
+        let fold = jobs.fold(|it| Ok(it.zeros(1)?), |it, counter, ()| Ok(add_one(it, counter)?));
+        Ok(fold.merge(|a, b| a + b)?[0])
+    })?;
+    let downloaded = each(&|| {
+        let jobs = rt.jobs(0..JOBS).map(|device, _| {
+            let counter = device.zeros(1)?;
+            add_one(device, &counter)?;
+            Ok(counter.read().download_one().wait()?)
+        });
+        Ok(jobs.reduce(0, |a, b| a + b)?)
+    })?;
+    row("a job folded on its device, on `0/4`", folded, ("each downloaded", downloaded), None);
     Ok(())
 }
 
