@@ -5,6 +5,7 @@
 mod support;
 
 mod all_pairs;
+mod built;
 mod caches;
 mod checks;
 mod closures;

@@ -1,7 +1,6 @@
 //! The devices under test, and what many tests share.
 
 use std::ops::{Deref, Range};
-use std::path::PathBuf;
 use std::process::{Command, Output};
 use std::{env, fmt, fs};
 
@@ -130,13 +129,14 @@ impl Drop for Verdict {
     }
 }
 
-/// The program (`multigpu`) or an example (`examples/NAME`), on the devices under test. They lie
-/// in the folder above this executable, under Cargo and in a bundle alike.
+/// The program or an example, on the devices under test. `cargo test --test suite` builds no
+/// examples, so one that is missing skips its test, unless `MULTIGPU_TEST_ALL_BUILT` is set.
 pub fn executable(name: &str) -> Result<Command> {
-    let path: PathBuf =
-        env::current_exe()?.ancestors().nth(2).expect("it is in a folder").join(name);
-    let path = path.with_extension(env::consts::EXE_EXTENSION);
-    require(path.exists(), &format!("`{name}` has not been built"))?;
+    let Some(path) = crate::built::find(name) else {
+        let reason = format!("`{name}` has not been built");
+        anyhow::ensure!(env::var_os("MULTIGPU_TEST_ALL_BUILT").is_none(), reason);
+        return Err(Skip(reason).into());
+    };
     let mut command = Command::new(path);
     command.env("MULTIGPU_DEVICES", spec());
     Ok(command)

@@ -1,5 +1,7 @@
 //! The sections that need a GPU.
 
+#[path = "../../../tests/suite/built.rs"]
+mod built;
 mod collectives;
 mod guest;
 mod launch;

@@ -8,7 +8,7 @@ use multigpu::nbody::file::{self, Output};
 use multigpu::nbody::{Body, plummer};
 use serde_json::Value;
 
-use super::raw_contexts;
+use super::{built, raw_contexts};
 use crate::peers::Times;
 use crate::table::{self, count, figure, ratios, row};
 use crate::timing::median;
@@ -22,10 +22,9 @@ const RUNS: usize = 3;
 /// Tells a child how many slices to make.
 const SLICES: &str = "MULTIGPU_BENCH_SLICES";
 
-/// The report of a run. The program lies in the folder above, under Cargo and in a bundle alike.
+/// The report of a run.
 pub fn report(line: &str, folder: &Path) -> Result<Value> {
-    let path = std::env::current_exe()?.ancestors().nth(2).context("no folder")?.join("multigpu");
-    let mut command = Command::new(path);
+    let mut command = Command::new(built::find("multigpu").context("the program is not built")?);
     let output = command.args(line.split(' ')).arg("--json").current_dir(folder).output()?;
     ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     Ok(serde_json::from_slice(&output.stdout)?)
