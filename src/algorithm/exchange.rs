@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use super::records::Part;
 use crate::Result;
+use crate::collective::Copier;
 
 /// Consecutive records of one part.
 #[derive(Clone)]
@@ -35,15 +36,15 @@ impl Exchange {
     }
 
     /// Fills new parts, on the devices of the first `sources`.
-    pub fn into_new(self, sources: &[Part]) -> Result<Vec<Part>> {
+    pub fn into_new(self, sources: &[Part], copier: &Copier) -> Result<Vec<Part>> {
         let twins = sources.iter().zip(&self.0).map(|(part, runs)| part.empty_twin(len(runs)));
         let mut targets = twins.collect::<Result<Vec<_>>>()?;
-        self.fill(&mut targets, sources)?;
+        self.fill(&mut targets, sources, copier)?;
         Ok(targets)
     }
 
     /// Fills parts that have room.
-    pub fn fill(&self, targets: &mut [Part], sources: &[Part]) -> Result<()> {
+    pub fn fill(&self, targets: &mut [Part], sources: &[Part], copier: &Copier) -> Result<()> {
         let mut copies = Vec::new();
         for (target, runs) in self.0.iter().enumerate() {
             targets[target].len = 0;
@@ -55,9 +56,9 @@ impl Exchange {
         // Each source starts at another target, so that no link into a device is crowded.
         let count = sources.len();
         copies.sort_by_key(|(target, _, run)| (target + count - run.source) % count);
-        copies.into_iter().try_for_each(|(target, at, run)| {
-            targets[target].copy_from(at, &sources[run.source], run.records.clone())
-        })
+        copier.copy(copies.into_iter().flat_map(|(target, at, run)| {
+            targets[target].pieces_from(at, &sources[run.source], run.records.clone())
+        }))
     }
 }
 

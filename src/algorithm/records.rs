@@ -4,6 +4,7 @@ use std::fmt;
 use std::ops::Range;
 
 use super::key::RawKey;
+use crate::collective::Piece;
 use crate::{Buffer, Device, Element, Error, Result, Sharded, View};
 
 pub(super) const WORD_BYTES: usize = size_of::<u32>();
@@ -176,12 +177,27 @@ impl Part {
         Ok(Part { device: self.device.clone(), len: 0, columns: columns.collect::<Result<_>>()? })
     }
 
-    /// Copies records from a part on any device, to start at the record `at`.
-    pub fn copy_from(&self, at: usize, source: &Part, records: Range<usize>) -> Result<()> {
+    /// The copies that bring records from a part on any device, to start at the record `at`.
+    pub fn pieces_from<'a>(
+        &'a self,
+        at: usize,
+        source: &'a Part,
+        records: Range<usize>,
+    ) -> impl Iterator<Item = Piece<'a, u32>> {
         let target = at..at + records.len();
-        source.columns.iter().zip(&self.columns).try_for_each(|(from, to)| {
-            self.device.copy(from.read(records.clone()), to.overwrite(target.clone()))
-        })
+        let columns = source.columns.iter().zip(&self.columns);
+        columns.map(move |(from, to)| (from.read(records.clone()), to.overwrite(target.clone())))
+    }
+
+    /// For each column, what a kernel takes to move these records to the same range of `to`: the
+    /// source, the target, and the words of a record.
+    pub fn moves_to<'a>(
+        &'a self,
+        to: &'a Part,
+        records: Range<usize>,
+    ) -> impl Iterator<Item = (View<'a, u32>, View<'a, u32>, u32)> {
+        let pieces = to.pieces_from(records.start, self, records).zip(&self.columns);
+        pieces.map(|((source, target), column)| (source, target, column.words as u32))
     }
 }
 

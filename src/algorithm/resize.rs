@@ -2,6 +2,7 @@
 
 use super::exchange::{Exchange, Run};
 use super::records::{Part, Records, on_same_devices};
+use crate::collective::Copier;
 use crate::{Element, Error, Result, Sharded, Split};
 
 /// Cuts the records anew, evenly or by weight. Only those that change shards cross a link.
@@ -15,7 +16,8 @@ pub fn rebalance<'a>(records: impl Into<Records<'a>>, split: &Split) -> Result<(
         return records.replace(&parts);
     }
     let runs = parts.iter().enumerate().map(|(source, part)| Run { source, records: 0..part.len });
-    records.replace(&Exchange::cut(runs, &lengths).into_new(&parts)?)
+    records
+        .replace(&Exchange::cut(runs, &lengths).into_new(&parts, &Copier::new(&parts[0].device)?)?)
 }
 
 /// Adds elements from the host at the end of the array, and cuts it as `split` says. Returns when
@@ -69,7 +71,7 @@ pub fn append_output<'a, 'b>(
     }
     if added > 0 {
         parts.extend(outputs);
-        parts = Exchange(runs).into_new(&parts)?;
+        parts = Exchange(runs).into_new(&parts, &Copier::new(&parts[0].device)?)?;
     }
     counts.clear()?;
     records.replace(&parts).map(|()| added)

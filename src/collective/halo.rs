@@ -1,8 +1,10 @@
 //! Stencils on arrays that are sharded by rows.
 
+use std::iter;
 use std::ops::Range;
 
-use crate::{Buffer, Device, Element, Error, Result, Sharded, View};
+use super::pieces::{Copier, Piece};
+use crate::{Buffer, Device, Element, Error, Mode, Result, Sharded, View};
 
 /// The rows that a stencil needs on either side of those that it computes.
 ///
@@ -76,39 +78,41 @@ impl Halo {
                 outer = [start..start + width, end - width..end];
             }
             for rows in outer.into_iter().filter(|rows| !rows.is_empty()) {
-                let window = self.assemble(array, shard.device(), &rows)?;
+                let len = self.margin().saturating_mul(2).saturating_add(rows.len() * row_len);
+                let window = shard.device().zeros(len)?.named("a halo");
                 edges.push(band(rows, Window::Assembled(window)));
             }
         }
+        let copier = Copier::new(&array.read().nearest_device())?;
+        copier.copy(edges.iter().flat_map(|edge| self.pieces(array, edge)))?;
         interiors.append(&mut edges);
         Ok(interiors)
     }
 
-    /// Copies `rows` and the halo around them to one buffer.
-    fn assemble<T: Element>(
+    /// The elements on either side.
+    fn margin(&self) -> usize {
+        self.width.saturating_mul(self.row_len)
+    }
+
+    /// The parts of the array that fill the window of an edge, each with its place there.
+    fn pieces<'a, T: Element>(
         &self,
-        array: &Sharded<T>,
-        device: &Device,
-        rows: &Range<usize>,
-    ) -> Result<Buffer<T>> {
-        let margin = self.width.saturating_mul(self.row_len);
-        let len = margin.saturating_mul(2).saturating_add(rows.len() * self.row_len);
-        let window = device.zeros(len)?.named("a halo");
-        let copy = |from: usize, to: usize| {
-            let count = (array.len() - from).min(len - to);
-            let (source, target) = (array.read().slice(from..), window.overwrite().slice(to..));
-            device.copy(source.slice(..count), target.slice(..count)).map(|()| count)
+        array: &'a Sharded<T>,
+        edge: &'a Band<'_, T>,
+    ) -> impl Iterator<Item = Piece<'a, T>> {
+        let (source, window) = (array.read(), edge.window().with_mode(Mode::Overwrite));
+        let (start, margin, is_periodic) = (edge.range().start, self.margin(), self.is_periodic);
+        let first = match is_periodic {
+            true => ((start + source.len() - margin % source.len()) % source.len(), 0),
+            false => (start.saturating_sub(margin), margin.saturating_sub(start)),
         };
-        let start = rows.start * self.row_len;
-        if self.is_periodic {
-            let mut filled = copy((start + array.len() - margin % array.len()) % array.len(), 0)?;
-            while filled < len {
-                filled += copy(0, filled)?;
-            }
-        } else {
-            copy(start.saturating_sub(margin), margin.saturating_sub(start))?;
-        }
-        Ok(window)
+        let starts = iter::successors(Some(first), move |&(from, to)| {
+            Some((0, to + source.len() - from)).filter(|&(_, to)| is_periodic && to < window.len())
+        });
+        starts.map(move |(from, to)| {
+            let len = (source.len() - from).min(window.len() - to);
+            (source.slice(from..from + len), window.slice(to..to + len))
+        })
     }
 }
 

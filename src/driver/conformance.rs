@@ -100,7 +100,7 @@ impl Gpu {
     }
 
     fn kernel(&mut self) -> Result<Function> {
-        Ok(self.context.load(Image::Ptx(ADD))?.1[0].function)
+        Ok(self.context.load(&Image::ptx(ADD))?.1[0].function)
     }
 
     fn mark(&mut self) -> Result<Event> {
@@ -299,7 +299,7 @@ fn fills_and_copies_reach_past_4_gib() {
 #[test]
 fn a_module_has_kernels_and_variables() -> Result<()> {
     let (mut gpu, _driver) = first();
-    let (module, kernels) = gpu.context.load(Image::Ptx(ADD))?;
+    let (module, kernels) = gpu.context.load(&Image::ptx(ADD))?;
     let [kernel] = &kernels[..] else { panic!("{} kernels", kernels.len()) };
     let parameters = [Parameter { offset: 0, bytes: 4 }, Parameter { offset: 8, bytes: 8 }];
     assert_eq!((&*kernel.signature.name, &*kernel.signature.parameters), ("add", &parameters[..]));
@@ -325,14 +325,14 @@ fn a_module_has_kernels_and_variables() -> Result<()> {
 #[test]
 fn a_bad_module_is_refused_with_its_cause() {
     let (mut gpu, _driver) = first();
-    let mut refusal = |image| match gpu.context.load(image) {
+    let mut refusal = |image| match gpu.context.load(&image) {
         Err(Error::Module { reason }) => reason,
         other => panic!("{:?}", other.err()),
     };
     let misspelt = ADD.replace("mul.wide", "mull.wide");
-    let reason = refusal(Image::Ptx(&misspelt));
+    let reason = refusal(Image::ptx(&misspelt));
     assert!(reason.contains("mull") && reason.contains("line 16"), "{reason}");
-    assert!(refusal(Image::Binary(&[1; 100])).contains("cubin"));
+    assert!(refusal(Image::binary(&[1; 100])).contains("cubin"));
 }
 
 #[test]

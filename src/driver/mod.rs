@@ -5,6 +5,7 @@ pub(crate) mod code;
 mod conformance;
 #[cfg(feature = "cuda")]
 mod cuda;
+mod image;
 mod select;
 pub(crate) mod sim;
 mod spec;
@@ -16,7 +17,12 @@ use crate::error::Result;
 use crate::plan::{Access, Grid, Transfer};
 use crate::ptx::Signature;
 use crate::topology::Topology;
+pub(crate) use image::Image;
 pub(crate) use select::select;
+
+/// CUDA puts up to 64 KiB of pageable memory in the stream itself. This is only as much as the
+/// arguments of a launch, so that the stream fills no sooner.
+pub(crate) const INLINE_BYTES: usize = 4 << 10;
 
 /// The selected devices of one machine. It outlives its contexts.
 pub(crate) trait Driver: Send + Sync {
@@ -42,15 +48,6 @@ pub(crate) struct Function(pub u64);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Graph(pub u64);
-
-/// Code for a device.
-#[derive(Clone, Copy)]
-pub(crate) enum Image<'a> {
-    Ptx(&'a str),
-    /// A cubin or a fatbin.
-    #[cfg_attr(not(feature = "cuda"), allow(dead_code))]
-    Binary(&'a [u8]),
-}
 
 /// A kernel that is ready to launch: launching it loads nothing.
 #[derive(Clone)]
@@ -118,14 +115,15 @@ pub(crate) trait Context {
     /// The memory must stay allocated, and free of conflicting work, until this has run.
     unsafe fn zero(&mut self, stream: Stream, addresses: Range<u64>) -> Result<()>;
     /// Copies with this device at one end at least. With pageable host memory at the other, the
-    /// call may block.
+    /// call may block, unless that is a source of at most [`INLINE_BYTES`].
     ///
     /// # Safety
-    /// As for [`Context::zero`], at both ends.
+    /// As for [`Context::zero`], at both ends. Outside a capture, a pageable source need only last
+    /// for the call.
     unsafe fn copy(&mut self, stream: Stream, transfer: &Transfer) -> Result<()>;
 
     /// Loads a module and all its kernels.
-    fn load(&mut self, image: Image<'_>) -> Result<(Module, Vec<LoadedKernel>)>;
+    fn load(&mut self, image: &Image) -> Result<(Module, Vec<LoadedKernel>)>;
     fn unload(&mut self, module: Module) -> Result<()>;
     /// Where a `__device__` or `__constant__` variable lies, if the module has it.
     fn variable(&mut self, module: Module, name: &str) -> Result<Option<Range<u64>>>;

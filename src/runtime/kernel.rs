@@ -11,7 +11,7 @@ use super::{Device, Engine, Runtime};
 use crate::driver::{self, Image, LoadedKernel};
 use crate::error::{Error, Result};
 use crate::plan::{Grid, Owner};
-use crate::ptx::{self, Parameter};
+use crate::ptx::Parameter;
 use crate::worker::{Crew, Routine};
 use crate::{names, nvrtc};
 
@@ -47,21 +47,15 @@ impl Drop for Handles {
     }
 }
 
-/// Code that the workers can share.
-enum Code {
-    Ptx(String),
-    Binary(Vec<u8>),
-}
-
 impl Runtime {
     /// Compiles PTX for every device, in parallel, and waits for that.
     pub fn load_ptx(&self, ptx: &str) -> Result<Module> {
-        Module::load(&self.engine, Code::Ptx(ptx.into()))
+        Module::load(&self.engine, Image::ptx(ptx))
     }
 
     /// Loads a cubin or a fatbin on every device. Simulated devices run only PTX.
     pub fn load_binary(&self, image: &[u8]) -> Result<Module> {
-        Module::load(&self.engine, Code::Binary(image.into()))
+        Module::load(&self.engine, Image::binary(image))
     }
 
     /// Compiles CUDA C++ with NVRTC, and loads the result on every device, simulated ones too.
@@ -84,7 +78,7 @@ impl Device {
         Ok(match modules.entry((ptx.as_ptr().addr(), ptx.len())) {
             Entry::Occupied(loaded) => loaded.get().clone(),
             Entry::Vacant(slot) => {
-                slot.insert(Module::load(&self.engine, Code::Ptx(ptx.into()))?).clone()
+                slot.insert(Module::load(&self.engine, Image::ptx(ptx))?).clone()
             }
         })
     }
@@ -109,6 +103,7 @@ impl Module {
             name: names::intern(name),
             functions: functions.collect(),
             prints: self.0.prints,
+            copies_pairs: false,
             module: self.owner(),
         };
         Ok(Kernel { module: self.clone(), routine: Arc::new(routine), positions: positions.into() })
@@ -142,22 +137,19 @@ impl Module {
         modules.iter().map(find).collect()
     }
 
-    fn load(engine: &Arc<Engine>, code: Code) -> Result<Module> {
+    fn load(engine: &Arc<Engine>, image: Image) -> Result<Module> {
         engine.plan([], |_| Ok(()))?;
-        // A fatbin may be compressed, so there is no telling what it calls.
-        let prints = !matches!(&code, Code::Ptx(text) if !text.contains("vprintf"));
-        let (code, crew) = (Arc::new(code), &engine.crew);
+        let (image, crew) = (Arc::new(image), &engine.crew);
         let replies: Vec<_> = (0..crew.topology.devices.len())
             .map(|device| {
-                let code = code.clone();
-                crew.prepare(device, "load a module", move |worker| match &*code {
-                    Code::Ptx(text) => worker.context.load(Image::Ptx(text)),
-                    Code::Binary(bytes) => worker.context.load(Image::Binary(bytes)),
-                })
+                let image = image.clone();
+                crew.prepare(device, "load a module", move |worker| worker.context.load(&image))
             })
             .collect();
         // While the workers compile. What they say of a bad text comes first.
-        let outline = if let Code::Ptx(text) = &*code { Some(ptx::outline(text)) } else { None };
+        let outline = image.outline();
+        // A fatbin may be compressed, so there is no telling what it calls.
+        let prints = image.text().is_none_or(|text| text.contains("vprintf"));
         // All replies are taken, so that a failure on one device leaves nothing on the others.
         let mut handles = Handles { crew: crew.clone(), modules: Vec::new() };
         let kernels: Vec<Result<_>> = (replies.into_iter().enumerate())
@@ -173,7 +165,7 @@ impl Module {
             own.or_else(|error| crew.loss(device).and(loaded.clone()).ok_or(error))
         };
         let kernels = kernels.into_iter().enumerate().map(or_lost).collect::<Result<_>>()?;
-        let tokens = Tokens::new(&Device::all_of(engine), outline.transpose()?)?;
+        let tokens = Tokens::new(&Device::all_of(engine), outline?)?;
         let handles = Arc::new(handles);
         Ok(Module(Arc::new(Loaded { engine: engine.clone(), handles, kernels, tokens, prints })))
     }
@@ -198,6 +190,12 @@ impl Kernel {
     /// Its name in its module.
     pub fn name(&self) -> &str {
         self.routine.name
+    }
+
+    /// Sets [`Routine::copies_pairs`], so that poison moves with the bytes, as in any copy.
+    pub(crate) fn copying_pairs(mut self) -> Kernel {
+        Arc::make_mut(&mut self.routine).copies_pairs = true;
+        self
     }
 
     pub(super) fn routine(&self) -> Arc<Routine> {

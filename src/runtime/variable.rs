@@ -6,14 +6,22 @@
 use std::fmt;
 use std::marker::PhantomData;
 use std::ops::Range;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::view::Uses;
 use super::{Buffer, Device, Element, Module, Pending, View};
+use crate::driver::INLINE_BYTES;
 use crate::error::{Error, Result};
 use crate::plan::{Action, Place, Space, Transfer};
 use crate::ptx::Outline;
 use crate::worker::Task;
+
+/// What a variable is copied from or to.
+enum End<'a, T> {
+    View(View<'a, T>),
+    Inline(Arc<[u8]>),
+}
 
 /// The stand-ins for the variables of one module.
 pub(super) struct Tokens {
@@ -27,18 +35,13 @@ pub(super) struct Tokens {
 }
 
 impl Tokens {
-    pub fn new(devices: &[Device], outline: Option<Outline>) -> Result<Tokens> {
+    pub fn new(devices: &[Device], outline: Option<&Outline>) -> Result<Tokens> {
         // The compiler's own are strings and tables, which nothing writes.
-        let is_users = |name: &String| !name.starts_with('$') && !name.starts_with("__");
-        let (writable, names) = match outline {
-            Some(Outline { mut variables, constants, .. }) => {
-                variables.retain(is_users);
-                let writable = variables.len();
-                variables.extend(constants.into_iter().filter(is_users));
-                (writable, Some(variables))
-            }
-            None => (0, None),
-        };
+        let is_users = |name: &&String| !name.starts_with('$') && !name.starts_with("__");
+        let writable = outline.map_or(0, |it| it.variables.iter().filter(is_users).count());
+        let names = outline.map(|Outline { variables, constants, .. }| {
+            Vec::from_iter(variables.iter().chain(constants).filter(is_users).cloned())
+        });
         let len = names.as_ref().map_or(1, Vec::len);
         let token = |device: &Device| {
             let len = if device.failure().is_some() { 0 } else { len };
@@ -118,8 +121,16 @@ impl<T: Element> Variable<T> {
     /// Sets it on every device, without waiting.
     pub fn set(&self, elements: &[T]) -> Result<()> {
         self.check_len(elements.len())?;
+        if size_of_val(elements) > INLINE_BYTES {
+            let upload = |device: &Device| device.upload_vec(elements.to_vec());
+            return self
+                .devices()
+                .try_for_each(|it| self.copy_on(it, End::View(upload(it)?.read())));
+        }
+        let bytes = Arc::<[u8]>::from(bytemuck::cast_slice(elements));
         self.devices().try_for_each(|device| {
-            self.copy_on(device, device.upload_vec(elements.to_vec())?.read())
+            device.engine.refuse_to_record()?;
+            self.copy_on(device, End::Inline(bytes.clone()))
         })
     }
 
@@ -127,14 +138,14 @@ impl<T: Element> Variable<T> {
     pub fn copy_from(&self, view: View<'_, T>) -> Result<()> {
         self.check_len(view.len())?;
         let view = view.as_source()?;
-        self.devices().try_for_each(|device| self.copy_on(device, view))
+        self.devices().try_for_each(|device| self.copy_on(device, End::View(view)))
     }
 
     /// Copies what it holds on one device to the host.
     #[must_use]
     pub fn get(&self, device: &Device) -> Pending<Vec<T>> {
         let copied = device.zeros(self.len()).and_then(|copy| {
-            self.copy_on(device, copy.overwrite())?;
+            self.copy_on(device, End::View(copy.overwrite()))?;
             Ok(copy.download())
         });
         copied.unwrap_or_else(Pending::failed)
@@ -152,27 +163,34 @@ impl<T: Element> Variable<T> {
         Ok(())
     }
 
-    /// Copies to the view if that is written, and otherwise from it.
-    fn copy_on(&self, device: &Device, view: View<'_, T>) -> Result<()> {
+    /// Copies to the other end if that is a view that is written, and otherwise from it.
+    fn copy_on(&self, device: &Device, other: End<'_, T>) -> Result<()> {
         if !self.devices().any(|own| own == device) {
             return Err(Error::invalid(format!("`{}` belongs to another runtime", self.name)));
         }
-        let (gets, token) = (view.mode().writes(), &self.module.tokens().buffers[device.index]);
-        let token = if gets { token.read() } else { token.overwrite() };
         let mut uses = Uses::default();
-        uses.add(device, view.raw)?;
+        let (gets, inline) = match other {
+            End::View(view) => uses.add(device, view.raw).map(|_| (view.mode().writes(), None))?,
+            End::Inline(bytes) => (false, Some(bytes)),
+        };
+        let token = &self.module.tokens().buffers[device.index];
+        let token = if gets { token.read() } else { token.overwrite() };
         uses.add(device, token.slice(self.token..=self.token).raw)?;
 
-        let address = self.addresses[device.index].start;
-        let own = Place { space: Space::Device(device.index), address };
+        let Range { start, end } = self.addresses[device.index];
+        let own = Place { space: Space::Device(device.index), address: start };
         let task = Task::closure(
             "copy a variable",
             Some(self.module.owner()),
             move |worker, stream, accesses| {
-                let (view, bytes) = (accesses[0].place, accesses[0].bytes);
-                let (from, to) = if gets { (own, view) } else { (view, own) };
+                let other = inline.as_ref().map_or(accesses[0].place, |bytes| Place {
+                    space: Space::Host,
+                    address: bytes.as_ptr().expose_provenance() as u64,
+                });
+                let (from, to) = if gets { (own, other) } else { (other, own) };
                 // SAFETY: the task keeps the module, and the token orders every use of the variable.
-                unsafe { worker.context.copy(stream, &Transfer::contiguous(from, to, bytes)) }
+                // The driver reads pageable memory before it returns.
+                unsafe { worker.context.copy(stream, &Transfer::contiguous(from, to, end - start)) }
             },
         );
         device.engine.perform(

@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use parking_lot::Mutex;
 use rangemap::RangeMap;
 
-use super::Operation;
+use super::{Operation, Task};
 use crate::error::Error;
 use crate::plan::{Mode, Place, Space, Transfer, Work};
 
@@ -54,6 +54,11 @@ impl Poison {
             Work::Copy(transfer) if cause.is_none() && carries(operation) => {
                 carry(&mut ranges, transfer)
             }
+            Work::Task(_) if cause.is_none() && carries(operation) => {
+                for [from, to] in operation.accesses.as_chunks().0 {
+                    carry(&mut ranges, &Transfer::contiguous(from.place, to.place, from.bytes));
+                }
+            }
             _ => {
                 cause = cause.or_else(|| met(&ranges, operation));
                 for access in operation.accesses.iter().filter(|access| access.mode.writes()) {
@@ -93,7 +98,11 @@ impl Unreported {
 /// Whether the operation moves poison byte for byte with the data, and so runs in spite of it.
 /// Otherwise what a copy poisons would depend on how its route cuts it into chunks.
 pub(super) fn carries(operation: &Operation) -> bool {
-    matches!(operation.work, Work::Copy(_)) && operation.accesses.len() == 2
+    match &operation.work {
+        Work::Copy(_) => operation.accesses.len() == 2,
+        Work::Task(Task::Launch(launch)) => launch.routine.copies_pairs,
+        _ => false,
+    }
 }
 
 fn met(ranges: &Ranges, operation: &Operation) -> Option<Cause> {

@@ -46,7 +46,7 @@ impl Workspace {
     fn row_copier(&mut self) -> Result<Function> {
         let function = match self.row_copier {
             Some(function) => function,
-            None => self.context.load(Image::Ptx(PTX))?.1[0].function,
+            None => self.context.load(&Image::ptx(PTX))?.1[0].function,
         };
         Ok(*self.row_copier.insert(function))
     }

@@ -54,11 +54,14 @@ impl Drop for Workspace {
 }
 
 /// A kernel on all devices.
+#[derive(Clone)]
 pub(crate) struct Routine {
     pub name: &'static str,
     pub functions: Vec<Function>,
     /// Whether it may call `printf`.
     pub prints: bool,
+    /// Whether it only copies its first view to its second, its third to its fourth, and so on.
+    pub copies_pairs: bool,
     /// Unloads the module when it is dropped.
     pub module: Owner,
 }

@@ -68,32 +68,35 @@ impl Drop for Counted {
 }
 
 /// Spins until `ready`, or for as long as sleeping would cost.
-pub(super) fn spin_until(ready: impl FnMut() -> bool) -> bool {
+pub(crate) fn spin_until(ready: impl FnMut() -> bool) -> bool {
     spin_for(SPIN, ready)
 }
 
-/// A wait for what a worker does itself, and so without waiting for its device.
+/// A wait for what a worker does itself, which says nothing about how long its device takes.
 pub(super) fn answer<T>(from: Receiver<T>) -> Option<T> {
-    spin_until(|| from.has_message() || from.is_closed());
+    stay_awake(&from, OUTLOOK.get() != Outlook::Unhurried, Duration::MAX);
     from.recv().ok()
 }
 
 /// A caller's wait for a result of the workers, for at most `limit`.
 pub(crate) fn receive<T>(from: &Receiver<T>, limit: Duration) -> Result<T, RecvTimeoutError> {
     let (start, outlook) = (Instant::now(), OUTLOOK.get());
-    let workers = GPU_WORKERS.load(Ordering::Relaxed);
-    let has_core = workers > 0 && workers + EAGER_CALLERS.load(Ordering::Relaxed) < *CORES;
-    let eager = (has_core && outlook == Outlook::Short).then(|| Counted::among(&EAGER_CALLERS));
-    let awake = if eager.is_some() { SHORT_WAIT } else { SPIN };
-    spin_for(awake.min(limit), || from.has_message() || from.is_closed());
-    drop(eager);
-
+    stay_awake(from, outlook == Outlook::Short, limit);
     let result = from.recv_timeout(limit.saturating_sub(start.elapsed()));
     let took = start.elapsed();
     if took > SPIN && outlook != Outlook::Unhurried {
         OUTLOOK.set(if took < SHORT_WAIT { Outlook::Short } else { Outlook::Long });
     }
     result
+}
+
+/// Spins until the message is there, or it is time to sleep.
+fn stay_awake<T>(from: &Receiver<T>, may_be_short: bool, limit: Duration) {
+    let workers = GPU_WORKERS.load(Ordering::Relaxed);
+    let has_core = workers > 0 && workers + EAGER_CALLERS.load(Ordering::Relaxed) < *CORES;
+    let eager = (has_core && may_be_short).then(|| Counted::among(&EAGER_CALLERS));
+    let awake = if eager.is_some() { SHORT_WAIT } else { SPIN };
+    spin_for(awake.min(limit), || from.has_message() || from.is_closed());
 }
 
 /// How long a worker that has had work in flight for this long may sleep before it looks again.

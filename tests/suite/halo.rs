@@ -13,7 +13,9 @@ use crate::support::{self, message, open, open_with, pattern, simulate};
 
 tests![
     bands_hold_each_row_once_with_its_halo_at_any_width,
+    windows_are_right_at_any_alignment_and_size,
     only_the_halo_travels_and_interiors_do_not_wait_for_it,
+    poison_reaches_only_the_windows_that_hold_it,
     a_recorded_exchange_brings_new_rows_each_time,
     a_halo_that_makes_no_sense_is_refused,
     heat_gives_the_hosts_result_on_any_number_of_devices,
@@ -61,14 +63,39 @@ fn bands_hold_each_row_once_with_its_halo_at_any_width() -> Result<()> {
     Ok(())
 }
 
+fn windows_are_right_at_any_alignment_and_size() -> Result<()> {
+    let rt = open()?;
+    for row_len in [1, 7, 12, 48, 4099, 200_001, 300_000] {
+        let rows = 3 * rt.devices().len();
+        let bytes = Vec::from_iter(pattern(rows * row_len, 1).iter().map(|it| (it >> 11) as u8));
+        let array = rt.scatter_split(&Split::even().in_rows(row_len), &bytes)?;
+        let padded = [&bytes[bytes.len() - row_len..], &bytes, &bytes[..row_len]].concat();
+        for band in Halo::periodic(row_len, 1).exchange(&array)? {
+            let expected = &padded[band.range().start..band.range().end + 2 * row_len];
+            assert!(band.window().download().wait()? == expected, "{band:?}");
+        }
+    }
+    Ok(())
+}
+
 fn only_the_halo_travels_and_interiors_do_not_wait_for_it() -> Result<()> {
-    let simulator = Simulator::with_topology(Topology::pcie(3));
+    [Topology::pcie(3), Topology::switch(3)].into_iter().try_for_each(with_neighbours_held)
+}
+
+fn with_neighbours_held(topology: Topology) -> Result<()> {
+    let simulator = Simulator::with_topology(topology);
     let rt = simulate(Options::new(), &simulator)?;
     let (mix, values) = (rt.kernel("mix")?, pattern(30 * ROW_LEN, 1));
     let (array, next) = (rt.scatter(&values)?, rt.scatter(&values)?);
+    // A probe would wait for the devices that are held.
+    [0, 2].into_iter().try_for_each(|neighbour| rt.route(1, neighbour).map(drop))?;
     rt.synchronize()?;
 
     let (before, neighbours) = (rt.traffic(), [simulator.hold(0), simulator.hold(2)]);
+    // As for a stencil with several fields, which must not take up every stream.
+    const FIELDS: u64 = 6;
+    let others = (1..FIELDS).map(|_| Halo::open(ROW_LEN, 2).exchange(&array));
+    let _others = others.collect::<Result<Vec<_>, _>>()?;
     for band in Halo::open(ROW_LEN, 2).exchange(&array)? {
         let (window, out) = (band.window(), next.overwrite().slice(band.range()));
         let arguments = (out, out.len(), window, window.len(), window, 0usize, 0u32, 0u32);
@@ -82,8 +109,24 @@ fn only_the_halo_travels_and_interiors_do_not_wait_for_it() -> Result<()> {
     drop(neighbours);
 
     rt.synchronize()?;
-    let (traffic, halo_bytes) = (rt.traffic().since(&before), 2 * ROW_LEN as u64 * 4);
+    let (traffic, halo_bytes) = (rt.traffic().since(&before), FIELDS * 2 * ROW_LEN as u64 * 4);
     assert_eq!([0, 1, 2].map(|device| traffic.received(device) / halo_bytes), [1, 2, 1]);
+    Ok(())
+}
+
+fn poison_reaches_only_the_windows_that_hold_it() -> Result<()> {
+    let rt = open()?;
+    let len = 10 * rt.devices().len();
+    for poisoned in [0, 1, 5, 9] {
+        let array = rt.scatter(&pattern(len, 1))?;
+        let element = array.overwrite().slice(poisoned..=poisoned);
+        rt.devices()[0].run::<_, ()>(element, |_, _| anyhow::bail!("no input"))?;
+        for band in Halo::periodic(1, 1).exchange(&array)? {
+            let mut window = band.rows().start + len - 1..=band.rows().end + len;
+            let holds_it = window.any(|index| index % len == poisoned);
+            assert_eq!(band.window().download().wait().is_err(), holds_it, "{poisoned}, {band:?}");
+        }
+    }
     Ok(())
 }
 

@@ -29,6 +29,7 @@ mod model;
 mod modules;
 #[cfg(feature = "nbody")]
 mod nbody;
+mod nvcc;
 #[cfg(feature = "cli")]
 mod program;
 #[cfg(all(feature = "mpi", feature = "cli"))]

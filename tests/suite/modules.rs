@@ -1,17 +1,19 @@
 //! Code comes from PTX, binaries or source, and its variables are ordered with its kernels.
 
 use std::assert_matches;
-use std::process::Command;
+use std::io::ErrorKind::NotFound;
 
 use anyhow::Result;
 use multigpu::{Error, Grid, Module, Runtime};
 
-use crate::support::{self, KERNELS, Skip, message, open, require};
+use crate::nvcc;
+use crate::support::{self, KERNELS, message, open, pattern, require};
 
 tests![
     a_wrong_name_lists_the_kernels_that_exist,
     broken_ptx_is_refused_and_the_runtime_goes_on,
     variables_are_set_on_every_device_in_order_with_launches,
+    a_variable_of_any_size_is_set_in_order_and_not_in_a_recording,
     a_variable_that_makes_no_sense_is_refused,
     a_skipped_kernel_poisons_the_variables_that_it_may_write,
     a_cubin_and_a_fatbin_run_like_their_ptx,
@@ -67,6 +69,24 @@ fn use_variables(rt: &Runtime, module: &Module) -> Result<()> {
     Ok(())
 }
 
+fn a_variable_of_any_size_is_set_in_order_and_not_in_a_recording() -> Result<()> {
+    let rt = open()?;
+    for len in [1, 1024, 1025, 100_003] {
+        let ptx = format!("{VARIABLES}\n.global .align 4 .u32 table[{len}];");
+        let (table, mut found) = (rt.load_ptx(&ptx)?.variable::<u32>("table")?, Vec::new());
+        for seed in 0..3 {
+            table.set(&pattern(len, seed))?;
+            found.extend(rt.devices().iter().map(|device| (seed, table.get(device))));
+        }
+        let refusal = message(rt.record(|| table.set(&pattern(len, 3))));
+        assert!(refusal.contains("while a step is being recorded"), "{refusal}");
+        for (seed, elements) in found {
+            assert!(elements.wait()? == pattern(len, seed), "{len} elements");
+        }
+    }
+    Ok(())
+}
+
 fn a_variable_that_makes_no_sense_is_refused() -> Result<()> {
     let (rt, other) = (open()?, Runtime::open("sim:1")?);
     let module = rt.load_ptx(VARIABLES)?;
@@ -100,14 +120,12 @@ fn a_skipped_kernel_poisons_the_variables_that_it_may_write() -> Result<()> {
 
 fn a_cubin_and_a_fatbin_run_like_their_ptx() -> Result<()> {
     require(!support::is_simulated(), "needs a GPU")?;
-    let (rt, folder) = (open()?, tempfile::tempdir()?);
-    let (major, minor) = rt.devices()[0].info().compute_capability;
-    std::fs::write(folder.path().join("in.ptx"), VARIABLES)?;
-    for kind in ["-cubin", "-fatbin"] {
-        let arguments = [kind, &format!("-arch=sm_{major}{minor}"), "in.ptx", "-o", "out"];
-        let nvcc = Command::new("nvcc").args(arguments).current_dir(&folder).status();
-        assert!(nvcc.map_err(|_| Skip("needs nvcc".into()))?.success());
-        use_variables(&rt, &rt.load_binary(&std::fs::read(folder.path().join("out"))?)?)?;
+    let rt = open()?;
+    for kind in ["cubin", "fatbin"] {
+        let binary =
+            nvcc::compile(VARIABLES, "ptx", kind, rt.devices()[0].info().compute_capability);
+        require(!matches!(&binary, Err(error) if error.kind() == NotFound), "needs nvcc")?;
+        use_variables(&rt, &rt.load_binary(&binary?)?)?;
     }
     Ok(())
 }

@@ -6,6 +6,7 @@ use anyhow::{Context, Result, ensure};
 use bytemuck::{bytes_of, cast_slice, pod_read_unaligned};
 use fastrand::Rng;
 use multigpu::algorithm::{Key, Records, locate, sort, sort_shards, sort_split};
+use multigpu::sim::{Call, Fault, Simulator};
 use multigpu::{Error, Number, Options, Runtime, Sharded, Split};
 
 use crate::support::{self, executable, message, open, open_several, open_with, pattern, spec_of};
@@ -19,6 +20,7 @@ tests![
     a_record_crosses_at_most_one_link_and_none_within_shards,
     shards_follow_their_weights,
     the_array_is_left_as_it_was_if_memory_runs_out,
+    the_array_is_left_as_it_was_if_a_kernel_cannot_be_loaded,
     many_shards_need_little_room_to_find_their_cuts,
     a_key_or_a_companion_that_does_not_fit_is_refused,
     more_than_four_gibielements_are_sorted,
@@ -243,6 +245,23 @@ fn the_array_is_left_as_it_was_if_memory_runs_out() -> Result<()> {
             }
         }
         assert!(array.shards()[1].len() == 1000 && array.gather().wait()? == keys);
+    }
+    Ok(())
+}
+
+fn the_array_is_left_as_it_was_if_a_kernel_cannot_be_loaded() -> Result<()> {
+    let keys = pattern(4000, 2);
+    for nth in 1.. {
+        let simulator = Simulator::new(2);
+        let rt = support::simulate(Options::new(), &simulator)?;
+        let mut array = rt.scatter(&keys)?;
+        // The code is the driver's for a lack of memory.
+        simulator.inject(Fault::FailCall { call: Some(Call::Load), nth, code: 2 });
+        if sort(&mut array, Key::<u32>::whole()).is_ok() {
+            assert!(nth > 4 && array.gather().wait()?.is_sorted());
+            break;
+        }
+        assert!(array.gather().wait()? == keys, "load {nth}");
     }
     Ok(())
 }

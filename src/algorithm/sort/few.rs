@@ -17,9 +17,7 @@ pub(super) fn sort(from: &Part, to: &Part, key: RawKey) -> Result<Pending<Vec<u6
     assert!(len <= MOST, "these are more than a few");
     let kernel = key.kernel(&from.device.load_once(PTX)?, "sort_few")?;
     let ordinals = from.device.zeros(len)?;
-    for (source, target) in from.columns.iter().zip(&to.columns) {
-        let words = source.words as u32;
-        let (source, target) = (source.read(0..len), target.overwrite(0..len));
+    for (source, target, words) in from.moves_to(to, 0..len) {
         let arguments = (from.keys(), len as u32, key, ordinals.overwrite(), source, target, words);
         // SAFETY: the keys fit in its shared memory, and each record gets a place below `len`.
         unsafe { from.device.launch(&kernel, grid, arguments)? };

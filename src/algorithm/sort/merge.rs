@@ -63,7 +63,9 @@ impl Merger {
                 spare.len = both.end;
                 match *pair {
                     [first_len, _] => self.merge_pair(part, spare, both, first_len)?,
-                    _ => spare.copy_from(both.start, part, both)?,
+                    _ => part
+                        .moves_to(spare, both)
+                        .try_for_each(|(from, to, _)| part.device.copy(from, to))?,
                 }
             }
             lengths = lengths.chunks(2).map(|pair| pair.iter().sum()).collect();
@@ -75,9 +77,7 @@ impl Merger {
     fn merge_at_once(&self, from: &Part, to: &Part, lengths: &[usize]) -> Result<()> {
         let ends = Vec::from_iter(end_to_end(lengths, |len| **len).map(|(_, run)| run.end));
         let grid = Grid::new(from.len.div_ceil(THREADS), THREADS);
-        for (source, target) in from.columns.iter().zip(&to.columns) {
-            let words = source.words as u32;
-            let (source, target) = (source.read(0..from.len), target.overwrite(0..from.len));
+        for (source, target, words) in from.moves_to(to, 0..from.len) {
             let arguments = (from.keys(), padded(&ends), self.key, source, target, words);
             // SAFETY: the runs are sorted, so each record gets a place of its own.
             unsafe { from.device.launch(&self.merge_short, grid, arguments)? };
@@ -99,9 +99,7 @@ impl Merger {
         unsafe { from.device.launch(&self.cut_tiles, Grid::cover(tiles + 1), arguments)? };
 
         let (grid, cuts) = (Grid::new(tiles, THREADS), self.cuts.read().slice(..=tiles));
-        for (source, target) in from.columns.iter().zip(&to.columns) {
-            let words = source.words as u32;
-            let (source, target) = (source.read(both.clone()), target.overwrite(both.clone()));
+        for (source, target, words) in from.moves_to(to, both) {
             let arguments = (keys, first_len, len, self.key, cuts, source, target, words);
             // SAFETY: both runs are sorted, so the cuts share their `len` records among the tiles.
             unsafe { from.device.launch(&self.merge_tiles, grid, arguments)? };

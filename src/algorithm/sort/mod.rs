@@ -21,6 +21,7 @@ use std::ops::Range;
 use super::exchange::Exchange;
 use super::key::Key;
 use super::records::Records;
+use crate::collective::Copier;
 use crate::{Error, Number, Result, Split};
 use classes::Classes;
 use local::LocalSort;
@@ -128,7 +129,8 @@ where
 
     // Such keys take one pass, so the old shards have not been written.
     LocalSort::finish_all(&mut sorts, &mut parts)?;
-    records.replace(&Exchange(runs).into_new(&parts)?)?;
+    let copier = Copier::across_links(&parts[0].device)?;
+    records.replace(&Exchange(runs).into_new(&parts, &copier)?)?;
     Ok(sorts.iter().map(|sort| sort.dropped).sum())
 }
 

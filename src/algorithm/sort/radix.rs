@@ -174,10 +174,10 @@ impl Passes {
 
     fn move_records(&self, from: &Part, to: &Part, pass: u32) -> Result<()> {
         let (len, (_, group_tiles)) = (from.len, self.groups(from.len));
-        for (index, (source, target)) in from.columns.iter().zip(&to.columns).enumerate() {
+        for (index, (source, target, words)) in from.moves_to(to, 0..len).enumerate() {
             let has_keys = index == 0;
-            let is_staged = has_keys && source.words <= MAX_STAGED_WORDS;
-            let stage_bytes = if is_staged { TILE * source.words * WORD_BYTES } else { 0 };
+            let is_staged = has_keys && words as usize <= MAX_STAGED_WORDS;
+            let stage_bytes = if is_staged { TILE * words as usize * WORD_BYTES } else { 0 };
             let grid = Grid::new(len.div_ceil(TILE), THREADS).with_shared_bytes(stage_bytes);
             let arguments = (
                 from.keys(),
@@ -188,9 +188,9 @@ impl Passes {
                 group_tiles,
                 self.tile_starts.read(),
                 self.group_counts.read(),
-                source.read(0..len),
-                target.overwrite(0..len),
-                source.words as u32,
+                source,
+                target,
+                words,
                 self.next_digits.overwrite().slice(..if has_keys { len } else { 0 }),
             );
             // SAFETY: the tables were counted from these keys, so every target is below `len`.

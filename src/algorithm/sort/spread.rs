@@ -8,6 +8,7 @@ use crate::Result;
 use crate::algorithm::exchange::Exchange;
 use crate::algorithm::key::RawKey;
 use crate::algorithm::records::Part;
+use crate::collective::Copier;
 
 /// Classes go straight to their places if there are this few, or if their runs average this many
 /// words. Otherwise the copies would cost more than a merge.
@@ -18,6 +19,7 @@ const LONG_RUN_WORDS: usize = 1 << 20;
 pub(super) struct Spread {
     lengths: Vec<usize>,
     way: Way,
+    copier: Copier,
     /// For each part that grows, one or two that have room.
     larger: Vec<Vec<Part>>,
 }
@@ -49,7 +51,8 @@ impl Spread {
             let count = if len > part.capacity() { needed } else { 0 };
             (0..count).map(|_| part.empty_twin(len)).collect()
         });
-        Ok(Spread { larger: larger.collect::<Result<_>>()?, lengths, way })
+        let copier = Copier::across_links(&parts[0].device)?;
+        Ok(Spread { larger: larger.collect::<Result<_>>()?, lengths, way, copier })
     }
 
     pub fn run(mut self, parts: &mut [Part], mut sorts: Vec<LocalSort>) -> Result<()> {
@@ -67,7 +70,7 @@ impl Spread {
             }
         };
         enlarge(&mut spares);
-        exchange.fill(&mut spares, parts)?;
+        exchange.fill(&mut spares, parts, &self.copier)?;
         parts.swap_with_slice(&mut spares);
         enlarge(&mut spares);
         mergers.iter().enumerate().try_for_each(|(index, merger)| {

@@ -270,7 +270,7 @@ impl Context for CudaContext {
         self.run(|| unsafe { copy::enqueue(&self.machine, stream.0 as _, transfer) })
     }
 
-    fn load(&mut self, image: Image<'_>) -> Result<(Module, Vec<LoadedKernel>)> {
+    fn load(&mut self, image: &Image) -> Result<(Module, Vec<LoadedKernel>)> {
         let (module, kernels) =
             self.run(|| match module::load(&self.machine.seats[self.device].card, image) {
                 Ok(loaded) => Ok(Ok(loaded)),

@@ -11,7 +11,7 @@ use super::failure::{Failure, call, query};
 use super::library::{self, NOT_SUPPORTED};
 use crate::driver::{Function, Image, LoadedKernel, code};
 use crate::error::Error;
-use crate::ptx::{self, Parameter, Signature};
+use crate::ptx::{Parameter, Signature};
 
 const LOG_BYTES: usize = 16 << 10;
 const NO_BINARY_FOR_GPU: i32 = 209;
@@ -34,21 +34,17 @@ fn refuse(reason: impl Into<String>) -> Refusal {
 }
 
 /// Loads into the current context, which is on `card`.
-pub(super) fn load(
-    card: &Card,
-    image: Image<'_>,
-) -> Result<(CUmodule, Vec<LoadedKernel>), Refusal> {
+pub(super) fn load(card: &Card, image: &Image) -> Result<(CUmodule, Vec<LoadedKernel>), Refusal> {
     let module = compile(card, image)?;
-    let kernels = match image {
-        Image::Ptx(text) => {
-            ptx::outline(text).map(|outline| outline.kernels).map_err(Refusal::Module)
-        }
-        Image::Binary(_) => signatures(module).map_err(|failure| match failure.code {
+    let kernels = match image.outline() {
+        Ok(Some(outline)) => Ok(outline.kernels.clone()),
+        Ok(None) => signatures(module).map_err(|failure| match failure.code {
             NOT_SUPPORTED => {
                 refuse("a cubin or a fatbin needs a driver for CUDA 12.4 or later; load PTX")
             }
             _ => failure.into(),
         }),
+        Err(error) => Err(Refusal::Module(error)),
     }
     .and_then(|kernels| {
         kernels.into_iter().map(|kernel| Ok(prepare(card, module, kernel)?)).collect()
@@ -60,18 +56,11 @@ pub(super) fn load(
     Ok((module, kernels?))
 }
 
-fn compile(card: &Card, image: Image<'_>) -> Result<CUmodule, Refusal> {
-    let bytes = match image {
-        Image::Ptx(text) => text.as_bytes(),
-        Image::Binary(bytes) if stated_len(bytes).is_some_and(|len| len <= bytes.len() as u64) => {
-            bytes
-        }
-        Image::Binary(_) => return Err(refuse("this is not a whole cubin or fatbin")),
-    };
-    // Aligned for a binary, and with a zero at the end for text.
-    let mut words = vec![0u64; bytes.len() / 8 + 1];
-    bytemuck::cast_slice_mut(&mut words)[..bytes.len()].copy_from_slice(bytes);
-
+fn compile(card: &Card, image: &Image) -> Result<CUmodule, Refusal> {
+    let bytes = image.bytes();
+    if !image.is_ptx() && stated_len(bytes).is_none_or(|len| len > bytes.len() as u64) {
+        return Err(refuse("this is not a whole cubin or fatbin"));
+    }
     let mut log = vec![0u8; LOG_BYTES + 1];
     let mut options =
         [CUjit_option::CU_JIT_ERROR_LOG_BUFFER, CUjit_option::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES];
@@ -79,7 +68,7 @@ fn compile(card: &Card, image: Image<'_>) -> Result<CUmodule, Refusal> {
     // SAFETY: the image says where it ends, and the log has the room that the options state.
     let loaded = unsafe {
         query!(sys::cuModuleLoadDataEx(
-            words.as_ptr().cast(),
+            image.as_ptr().cast(),
             2,
             options.as_mut_ptr(),
             values.as_mut_ptr()
@@ -91,10 +80,10 @@ fn compile(card: &Card, image: Image<'_>) -> Result<CUmodule, Refusal> {
     })
 }
 
-fn explain(card: &Card, image: Image<'_>, failure: Failure, log: &str) -> Refusal {
+fn explain(card: &Card, image: &Image, failure: Failure, log: &str) -> Refusal {
     let cause = match failure.code {
         UNSUPPORTED_PTX_VERSION => {
-            let outline = if let Image::Ptx(text) = image { ptx::outline(text).ok() } else { None };
+            let outline = image.outline().ok().flatten();
             let version = outline.map(|it| format!(", version {}.{},", it.version.0, it.version.1));
             let driver = cust::CudaApiVersion::get()
                 .map(|it| format!(" for CUDA {}.{}", it.major(), it.minor()));

@@ -1,5 +1,8 @@
 //! What only the real driver can show. Each test needs a GPU to itself, named by `MULTIGPU_DEVICES`.
 
+#[path = "../../../tests/suite/nvcc.rs"]
+mod nvcc;
+
 use std::assert_matches;
 use std::sync::atomic::{AtomicU32, Ordering};
 
@@ -8,9 +11,9 @@ use cust::sys::{self, CUcontext};
 
 use super::failure::{call, query};
 use crate::driver::conformance::{ADD, driver, finish};
-use crate::driver::{Image, Launch, Stream, select};
+use crate::driver::{Context, INLINE_BYTES, Image, Launch, Stream, select};
 use crate::error::{Error, Result};
-use crate::plan::Grid;
+use crate::plan::{Grid, Place, Space, Transfer};
 
 fn current() -> CUcontext {
     // SAFETY: a plain query.
@@ -60,7 +63,7 @@ fn the_application_keeps_its_context_and_nothing_is_left_in_it() -> Result<()> {
         assert_eq!(current(), application.as_raw());
         let mut context = driver.open(0)?;
         context.allocate(1 << 28)?;
-        context.load(Image::Ptx(ADD))?;
+        context.load(&Image::ptx(ADD))?;
 
         let theirs = cust::stream::Stream::new(cust::stream::StreamFlags::DEFAULT, None).unwrap();
         let (theirs, ours) = (Stream(theirs.as_inner() as u64), context.create_stream()?);
@@ -99,7 +102,7 @@ fn the_primary_context_is_released() -> Result<()> {
 #[ignore = "needs a GPU"]
 fn ptx_that_is_too_new_is_told_the_cure() -> Result<()> {
     let error =
-        driver().open(0)?.load(Image::Ptx(&ADD.replace(".version 7.0", ".version 9.9"))).err();
+        driver().open(0)?.load(&Image::ptx(&ADD.replace(".version 7.0", ".version 9.9"))).err();
     let message = error.unwrap().to_string();
     println!("{message}");
     assert!(
@@ -113,28 +116,23 @@ fn ptx_that_is_too_new_is_told_the_cure() -> Result<()> {
 #[test]
 #[ignore = "needs a GPU, and nvcc on the path"]
 fn a_binary_has_the_signatures_of_its_ptx() -> Result<()> {
-    let (driver, folder) = (driver(), tempfile::tempdir().unwrap());
-    let mut context = driver.open(0)?;
-    let (major, minor) = driver.topology().devices[0].compute_capability;
-    std::fs::write(folder.path().join("add.ptx"), ADD).unwrap();
-    for kind in ["-cubin", "-fatbin"] {
-        let arguments = [kind, &format!("-arch=sm_{major}{minor}"), "add.ptx", "-o", "add.bin"];
-        let nvcc = std::process::Command::new("nvcc").args(arguments).current_dir(&folder).status();
-        assert!(nvcc.unwrap().success());
-        let binary = std::fs::read(folder.path().join("add.bin")).unwrap();
+    let driver = driver();
+    let (mut context, capability) =
+        (driver.open(0)?, driver.topology().devices[0].compute_capability);
+    for kind in ["cubin", "fatbin"] {
+        let binary = nvcc::compile(ADD, "ptx", kind, capability).unwrap();
         let signatures =
-            context.load(Image::Binary(&binary))?.1.into_iter().map(|kernel| kernel.signature);
+            context.load(&Image::binary(&binary))?.1.into_iter().map(|kernel| kernel.signature);
         assert_eq!(signatures.collect::<Vec<_>>(), crate::ptx::outline(ADD)?.kernels);
-        let cut_short = context.load(Image::Binary(&binary[..binary.len() - 1]));
+        let cut_short = context.load(&Image::binary(&binary[..binary.len() - 1]));
         assert!(matches!(cut_short, Err(Error::Module { .. })));
     }
     Ok(())
 }
 
-#[test]
-#[ignore = "needs a GPU, and leaks a context"]
-fn nothing_waits_for_an_abandoned_stream() -> Result<()> {
-    /// Spins until the word is not zero, or for some seconds, and then sets it to 2.
+/// A stream whose kernel spins until the word is not zero, or for some seconds, and then sets it to
+/// 2. The word must not be used once the context has been freed.
+fn busy_stream(context: &mut dyn Context) -> Result<(Stream, &'static AtomicU32)> {
     const SPIN: &str = ".version 7.0
         .target sm_70
         .address_size 64
@@ -152,11 +150,9 @@ fn nothing_waits_for_an_abandoned_stream() -> Result<()> {
             st.volatile.u32 [%rd0], 2;
             ret;
         }";
-    let mut context = driver().open(0)?;
-    let (stream, memory, address) =
-        (context.create_stream()?, context.allocate(1 << 20)?, context.allocate_pinned(4)?);
-    let function = context.load(Image::Ptx(SPIN))?.1[0].function;
-    // SAFETY: the word is pinned, and leaked if all goes well.
+    let (stream, address) = (context.create_stream()?, context.allocate_pinned(4)?);
+    let function = context.load(&Image::ptx(SPIN))?.1[0].function;
+    // SAFETY: the word is pinned, and lasts as long as the context.
     let word =
         unsafe { AtomicU32::from_ptr(std::ptr::with_exposed_provenance_mut(address as usize)) };
     word.store(0, Ordering::SeqCst);
@@ -168,6 +164,42 @@ fn nothing_waits_for_an_abandoned_stream() -> Result<()> {
     };
     // SAFETY: the kernel touches only the word.
     unsafe { context.launch(stream, &launch)? };
+    Ok((stream, word))
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn short_pageable_copies_are_read_at_once_and_do_not_wait_for_their_stream() -> Result<()> {
+    const BYTES: u64 = INLINE_BYTES as u64;
+    let mut context = driver().open(0)?;
+    let device = Place { space: Space::Device(0), address: context.allocate(BYTES)? };
+    let (stream, word) = busy_stream(&mut *context)?;
+    let mut bytes = vec![0u8; BYTES as usize];
+    let mut copy = |bytes: &mut [u8], is_up| {
+        let host =
+            Place { space: Space::Host, address: bytes.as_mut_ptr().expose_provenance() as u64 };
+        let (from, to) = if is_up { (host, device) } else { (device, host) };
+        // SAFETY: both ends are long enough, and only this stream uses them.
+        unsafe { context.copy(stream, &Transfer::contiguous(from, to, BYTES)) }
+    };
+    for value in 1..=200 {
+        bytes.fill(value);
+        copy(&mut bytes, true)?;
+    }
+    bytes.fill(0);
+    assert_eq!(word.swap(1, Ordering::SeqCst), 0, "the kernel has ended");
+    copy(&mut bytes, false)?;
+    context.synchronize(stream)?;
+    assert_eq!(bytes, [200; BYTES as usize]);
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs a GPU, and leaks a context"]
+fn nothing_waits_for_an_abandoned_stream() -> Result<()> {
+    let mut context = driver().open(0)?;
+    let memory = context.allocate(1 << 20)?;
+    let (stream, word) = busy_stream(&mut *context)?;
     context.abandon(stream);
     context.free(memory)?;
     drop(context);

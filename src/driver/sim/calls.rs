@@ -255,9 +255,9 @@ impl Context for SimContext {
         }
     }
 
-    fn load(&mut self, image: Image<'_>) -> Result<(Module, Vec<LoadedKernel>)> {
+    fn load(&mut self, image: &Image) -> Result<(Module, Vec<LoadedKernel>)> {
         drop(self.seat.enter(Call::Load)?);
-        let Image::Ptx(text) = image else {
+        let Some(text) = image.text() else {
             let reason = "the simulator runs PTX, and cannot run a cubin or a fatbin".into();
             return Err(Error::Module { reason });
         };

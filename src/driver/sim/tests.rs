@@ -47,7 +47,7 @@ impl Gpu {
     }
 
     fn kernel(&mut self) -> Function {
-        self.context.load(Image::Ptx(ADD)).unwrap().1[0].function
+        self.context.load(&Image::ptx(ADD)).unwrap().1[0].function
     }
 
     /// Adds one to `len` words at `place`, of which `BYTES` are declared.
@@ -238,7 +238,7 @@ fn unloading_or_closing_under_a_kernel_is_reported() {
     let simulator = Simulator::new(1);
     let _hold = simulator.hold(0);
     let [mut gpu] = open(&simulator);
-    let (module, kernels) = gpu.context.load(Image::Ptx(ADD)).unwrap();
+    let (module, kernels) = gpu.context.load(&Image::ptx(ADD)).unwrap();
     gpu.add(kernels[0].function, gpu.memory, 1).unwrap();
     gpu.context.unload(module).unwrap();
     drop(gpu);
