@@ -38,20 +38,31 @@ impl Cluster {
         let total = device.zeros::<T>(len)?.named("a collective's scratch");
         collective::reduce(op, &from, total.overwrite())?;
 
-        // Each rank combines one share, and sends it to the others.
-        let lengths = Split::even().lengths(len, self.ranks())?;
-        let shares = Vec::from_iter(end_to_end(&lengths, |&&len| len).map(|(_, range)| range));
-        let share = |owner: usize| total.write().slice(shares[owner].clone());
-        let arrived =
-            device.zeros::<T>(lengths[rank] * self.ranks())?.named("a collective's scratch");
-        let term = |other: usize| match other == rank {
-            true => share(rank),
-            false => arrived.write().slice(other * lengths[rank]..).slice(..lengths[rank]),
+        // Each rank combines one share, and sends it to the others. Two ranks move no more bytes if
+        // each takes the whole for its share, and then need no second round.
+        let ranks = self.ranks();
+        let is_whole = ranks <= 2;
+        let shares = match is_whole {
+            true => vec![0..len; ranks],
+            false => {
+                let lengths = Split::even().lengths(len, ranks)?;
+                end_to_end(&lengths, |&&len| len).map(|(_, range)| range).collect()
+            }
         };
-        let others = || (1..self.ranks()).map(|step| (rank + step) % self.ranks());
+        let (share, own_len) =
+            (|owner: usize| total.write().slice(shares[owner].clone()), shares[rank].len());
+        let arrived = device.zeros::<T>(own_len * (ranks - 1))?.named("a collective's scratch");
+        let term = |other: usize| match (other + ranks - rank) % ranks {
+            0 => share(rank),
+            step => arrived.write().slice((step - 1) * own_len..step * own_len),
+        };
+        let others = || (1..ranks).map(|step| (rank + step) % ranks);
         others().try_for_each(|other| self.send(share(other), other))?;
         others().rev().try_for_each(|other| self.receive(term(other), other))?;
-        collective::reduce(op, (0..self.ranks()).map(term), share(rank))?;
+        if is_whole {
+            return collective::all_reduce(op, (0..ranks).map(term), &to);
+        }
+        collective::reduce(op, (0..ranks).map(term), share(rank))?;
         others().try_for_each(|other| self.send(share(rank), other))?;
         others().rev().try_for_each(|other| self.receive(share(other), other))?;
         collective::broadcast(total.read(), &to)

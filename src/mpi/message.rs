@@ -6,6 +6,7 @@
 
 use std::collections::VecDeque;
 use std::ffi::c_int;
+use std::iter;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
@@ -14,7 +15,7 @@ use crossbeam::channel::{self, Receiver, Sender};
 
 use super::communicator::{Communicator, Incoming, failure};
 use crate::threads::ThreadPool;
-use crate::worker::Vacancy;
+use crate::worker::{Vacancy, spin_until};
 use crate::{Buffer, Element, Error, Pending, Result, Runtime, View};
 
 const CHUNK_BYTES: usize = 2 << 20;
@@ -23,6 +24,8 @@ const AHEAD: usize = 5;
 const SLOTS: usize = 12;
 /// The chunks on the wire at once. Within a node, each is a copy that takes a core.
 const AT_ONCE: usize = 4;
+/// A shorter chunk is taken sooner than another thread could wake up for it.
+const DELEGATED_BYTES: usize = 256 << 10;
 /// The memory of sent chunks serves later ones, until none has been sent for this long.
 const KEEP_SPARES: Duration = Duration::from_secs(1);
 
@@ -49,6 +52,12 @@ fn spawn<R: Send + 'static>(
         .name(name.into())
         .spawn(run)
         .map_err(Error::system("start a thread for MPI"))
+}
+
+/// Spins for as long as sleeping would cost, as short messages tend to follow each other closely.
+fn linger<T>(queue: &Receiver<T>) -> &Receiver<T> {
+    spin_until(|| !queue.is_empty());
+    queue
 }
 
 /// A download and its tag.
@@ -111,10 +120,11 @@ fn post(
             _ = spend.send(wire.end_send(oldest)?);
             continue;
         }
-        let next = next.take().or_else(|| chunks.recv_timeout(KEEP_SPARES).ok()).or_else(|| {
-            spares.try_iter().for_each(drop);
-            chunks.recv().ok()
-        });
+        let next =
+            next.take().or_else(|| linger(chunks).recv_timeout(KEEP_SPARES).ok()).or_else(|| {
+                spares.try_iter().for_each(drop);
+                chunks.recv().ok()
+            });
         let Some((chunk, tag)) = next else { return Ok(()) };
         let (bytes, tag) = match ready.unwrap_or_else(|| chunk.wait()) {
             Ok(bytes) => (bytes, tag),
@@ -149,13 +159,21 @@ impl Inbox {
         let take = move || {
             let mut reader = Reader { wire: wire.clone(), from, ended: None };
             // Slots become free in any order, and must be filled in that of their chunks.
-            for (mut vacancy, expected) in turns.iter().filter_map(|turn| turn.recv().ok()) {
+            let turns = iter::from_fn(|| linger(&turns).recv().ok());
+            for (mut vacancy, expected) in turns.filter_map(|turn| linger(&turn).recv().ok()) {
                 let wire = wire.clone();
                 match reader.next(Vacancy::bytes(&mut vacancy), expected) {
-                    Ok(chunk) => takers.spawn_fifo(move || {
-                        let outcome = wire.take(chunk, vacancy.bytes());
-                        vacancy.close(outcome);
-                    }),
+                    Ok(chunk) => {
+                        let take = move || {
+                            let outcome = wire.take(chunk, vacancy.bytes());
+                            vacancy.close(outcome);
+                        };
+                        if expected.bytes < DELEGATED_BYTES {
+                            take()
+                        } else {
+                            takers.spawn_fifo(take)
+                        }
+                    }
                     Err(error) => vacancy.close(Err(error)),
                 }
             }

@@ -39,6 +39,8 @@ pub(crate) use loan::Loan;
 pub(crate) use probe::Prober;
 pub(crate) use task::{Launch, Locals, Routine, Task, Workspace};
 pub use traffic::Traffic;
+#[cfg(feature = "mpi")]
+pub(crate) use waiting::spin_until;
 pub(crate) use waiting::{never_hurry, receive};
 
 pub(crate) type Operation = crate::plan::Operation<Task>;
