@@ -32,15 +32,15 @@ pub fn run() -> Result<()> {
 
     let ranks = Ranks { is_first: cluster.rank() == 0, world, cluster };
     let (ours, plain) = ranks.message(MESSAGE_BYTES / 8)?;
-    let each = |time: fn(&Ranks, usize) -> _| LENGTHS.map(|len| time(&ranks, len));
-    let collectives = [("broadcast", each(Ranks::broadcast)), ("all-reduce", each(Ranks::sum))];
+    // A rank that went on after an error would wait for the other, which is in a different call.
+    let each = |time: fn(&Ranks, usize) -> Result<_>| {
+        LENGTHS.into_iter().map(|len| time(&ranks, len)).collect::<Result<Vec<_>>>()
+    };
+    let collectives = [("broadcast", each(Ranks::broadcast)?), ("all-reduce", each(Ranks::sum)?)];
     if ranks.is_first {
         row("256 MiB between two ranks", ours, ("download, `MPI_Send`, upload", plain), Some(2.0));
         figure("ratios to MPI's call, at these lengths", LENGTHS.map(count).join("; "), None);
-    }
-    for (name, times) in collectives {
-        let times = times.into_iter().collect::<Result<Vec<_>>>()?;
-        if ranks.is_first {
+        for (name, times) in collectives {
             ratios(format!("{name} between two ranks"), &times, Some(1.0));
         }
     }

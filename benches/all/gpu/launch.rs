@@ -8,7 +8,7 @@ use anyhow::Result;
 use multigpu::cust::prelude::{Module, Stream, StreamFlags};
 use multigpu::cust::sys::{self, CUcontext, CUfunction, CUstream};
 use multigpu::nbody::{System, plummer};
-use multigpu::{Buffer, Device, Grid, Kernel, Runtime};
+use multigpu::{Arguments, Buffer, Device, Grid, Kernel, Runtime};
 
 use super::guest::SETTINGS;
 use super::{check, resident_mib};
@@ -48,11 +48,13 @@ fn one_device() -> Result<()> {
         time(CHAIN, || repeat(count, submit).and_then(|()| Ok(rt.synchronize()?)))
     };
 
-    compare("submit, three views", 0.35, raw_chain, || {
-        let submitting = time(BURST, || repeat(BURST, || chain.launch()));
+    let submitting = |submit: &dyn Fn() -> Result<()>| {
+        let seconds = time(BURST, || repeat(BURST, submit));
         rt.synchronize()?;
-        submitting
-    })?;
+        seconds
+    };
+    compare("submit, three views", 0.35, raw_chain, || submitting(&|| chain.launch()))?;
+    compare("the same by `try_launch`", 0.35, raw_chain, || submitting(&|| chain.try_launch()))?;
     compare("chain, one view", 1.15, raw_chain, || {
         until_done(CHAIN, &|| {
             // SAFETY: the kernel is empty.
@@ -175,12 +177,19 @@ impl<'a> Chain<'a> {
         Ok(Chain { device, kernel, views: [device.zeros(1)?, device.zeros(1)?, device.zeros(1)?] })
     }
 
-    fn launch(&self) -> Result<()> {
+    fn arguments(&self) -> impl Arguments {
         let [a, b, c] = &self.views;
+        (a.read(), b.read(), c.write())
+    }
+
+    fn launch(&self) -> Result<()> {
         // SAFETY: the kernel is empty.
-        Ok(unsafe {
-            self.device.launch(&self.kernel, Grid::new(1, 1), (a.read(), b.read(), c.write()))
-        }?)
+        Ok(unsafe { self.device.launch(&self.kernel, Grid::new(1, 1), self.arguments()) }?)
+    }
+
+    fn try_launch(&self) -> Result<()> {
+        // SAFETY: as above.
+        Ok(unsafe { self.device.try_launch(&self.kernel, Grid::new(1, 1), self.arguments()) }?)
     }
 }
 

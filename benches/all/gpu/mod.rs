@@ -5,8 +5,11 @@ mod built;
 mod collectives;
 mod guest;
 mod launch;
+mod memory;
 pub mod modules;
 mod nbody;
+#[path = "../../../tests/suite/nvcc.rs"]
+mod nvcc;
 mod operations;
 mod program;
 mod raw_contexts;
@@ -32,6 +35,7 @@ pub const SECTIONS: &[Section] = &[
     ("flat", || warm(launch::stays_flat)),
     ("guest", || warm(guest::run)),
     ("modules", || warm(modules::run)),
+    ("memory", || warm(memory::run)),
     ("program", program::run),
     ("nbody", || warm(nbody::run)),
     ("transfer", || warm(transfer::run)),

@@ -1,16 +1,13 @@
 //! Loading code and setting a variable on every device, beside the driver's calls on each in turn.
 //! Both get every kernel ready, and the driver's cache has the compiled code.
 
-use std::fs;
-use std::process::Command;
-
 use anyhow::{Result, ensure};
 use multigpu::Runtime;
 use multigpu::cust::error::CudaResult;
 use multigpu::cust::memory::CopyDestination;
 use multigpu::cust::prelude::Module;
 
-use crate::table::row;
+use crate::table::{figure, row, time};
 use crate::timing::median;
 
 pub const SOURCE: &str = include_str!("../../../ptx/examples/saxpy.cu");
@@ -30,29 +27,21 @@ pub fn run() -> Result<()> {
             let times = load(&rt, || rt.load_ptx(ptx), move || Module::from_ptx(ptx, &[]))?;
             report(&format!("load and drop {} KiB of PTX", ptx.len() >> 10), RAW, times);
         }
-        let from_cubin = |binary: Vec<u8>| move || Module::from_cubin(&binary, &[]);
         let binary = cubin(&rt, "ptx", LARGE)?;
-        let times = load(&rt, || rt.load_binary(&binary), from_cubin(binary.clone()))?;
+        let twin = binary.clone();
+        let times = load(&rt, || rt.load_binary(&binary), move || Module::from_cubin(&twin, &[]))?;
         report("the last as a cubin", RAW, times);
 
-        let compiling = median(1, || cubin(&rt, "cu", SOURCE).map(drop))?;
-        let raw = from_cubin(cubin(&rt, "cu", SOURCE)?);
-        let (ours, loading) = load(&rt, || rt.load_source(SOURCE, &[]), raw)?;
-        report("load saxpy from source", "`nvcc` and the raw driver", (ours, compiling + loading));
+        let compiling =
+            median(RUNS, || Ok(rt.load_source(SOURCE, &[])?.kernel("saxpy").map(drop)?))?;
+        figure(format!("load saxpy from source on `{spec}`"), time(compiling), None);
         report("set a variable", RAW, set_variable(&rt)?);
     }
     Ok(())
 }
 
-/// Has `nvcc` compile a text, of the kind that the extension names, for the runtime's card.
-pub fn cubin(rt: &Runtime, extension: &str, text: &str) -> Result<Vec<u8>> {
-    let (folder, input) = (tempfile::tempdir()?, format!("in.{extension}"));
-    let (major, minor) = rt.devices()[0].info().compute_capability;
-    fs::write(folder.path().join(&input), text)?;
-    let arguments = ["-cubin", &format!("-arch=sm_{major}{minor}"), &input, "-o", "out"];
-    let status = Command::new("nvcc").args(arguments).current_dir(&folder).status()?;
-    ensure!(status.success(), "nvcc failed");
-    Ok(fs::read(folder.path().join("out"))?)
+pub fn cubin(rt: &Runtime, kind: &str, text: &str) -> Result<Vec<u8>> {
+    Ok(super::nvcc::compile(text, kind, "cubin", rt.devices()[0].info().compute_capability)?)
 }
 
 /// Our seconds and the driver's. The driver must find each kernel that we did.
