@@ -2,7 +2,7 @@
 //!
 //!     cargo bench --features cuda,capi,mpi -- [SECTION...]
 //!
-//! They use GPU 0, whole or in slices. The peers need `python3` with NumPy and PyTorch, and `nvcc`.
+//! They use GPU 0, whole or in slices. They need `nvcc`, NVRTC, and `python3` with NumPy and PyTorch.
 
 #[cfg(all(feature = "cuda", feature = "capi"))]
 mod c;
