@@ -47,7 +47,9 @@ fn opens_and_drops_leave_no_thread_memory_or_signal_handler() -> Result<()> {
             ensure!(threads()?.iter().filter(|name| name.starts_with("multigpu-")).count() > 3);
             Ok(())
         };
-        let (before, handlers) = (threads()?.len(), support::status("SigCgt")?);
+        let before = threads()?.len();
+        // glibc installs a handler of its own when a process starts its first thread.
+        let handlers = std::thread::spawn(|| support::status("SigCgt")).join().unwrap()?;
         (0..100).try_for_each(|_| cycle())?;
         let resident = support::resident_kib()?;
         (0..900).try_for_each(|_| cycle())?;

@@ -150,8 +150,9 @@ pub fn in_child(test: &str, body: impl FnOnce() -> Result<()>) -> Result<Output>
         body()?;
         std::process::exit(0);
     }
-    let output =
-        Command::new(env::current_exe()?).args(["--exact", test]).env(MARK, "1").output()?;
+    // Spare threads of the harness would be ending while the test counts its own.
+    let arguments = ["--exact", test, "--test-threads", "1"];
+    let output = Command::new(env::current_exe()?).args(arguments).env(MARK, "1").output()?;
     let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
     let (stdout, stderr) = (text(&output.stdout), text(&output.stderr));
     if let Some((_, reason)) = stdout.split_once("... ignored (") {
