@@ -40,6 +40,7 @@ mod names;
 pub mod nbody;
 mod number;
 mod nvrtc;
+mod pages;
 mod panics;
 mod plan;
 mod ptx;

@@ -1,7 +1,4 @@
-"""NumPy's times to read and write tables of bodies. Arguments: a folder, and counts of bodies.
-
-The folder holds COUNT.csv and COUNT.npy.
-"""
+"""NumPy's times to read and write tables of bodies. Arguments: `.csv` and `.npy` files."""
 
 import os
 import statistics
@@ -35,14 +32,14 @@ def replace(path: Path, write: Callable[..., None], table: object) -> None:
 
 
 def main() -> None:
-    folder = Path(sys.argv[1])
-    as_text = partial(np.savetxt, fmt="%.17g", delimiter=",")
-    for count in sys.argv[2:]:
-        csv, npy = folder / f"{count}.csv", folder / f"{count}.npy"
-        report(f"read {count}.csv", partial(np.loadtxt, csv, delimiter=",", skiprows=1))
-        report(f"read {count}.npy", partial(np.load, npy))
-        report(f"write {count}.csv", partial(replace, csv, as_text, np.load(npy)))
-        report(f"write {count}.npy", partial(replace, npy, np.save, np.load(npy)))
+    for path in map(Path, sys.argv[1:]):
+        read: Callable[[Path], object] = np.load
+        write: Callable[..., None] = np.save
+        if path.suffix == ".csv":
+            read = partial(np.loadtxt, delimiter=",", skiprows=1)
+            write = partial(np.savetxt, fmt="%.17g", delimiter=",")
+        report(f"read {path.name}", partial(read, path))
+        report(f"write {path.name}", partial(replace, path, write, read(path)))
 
 
 if __name__ == "__main__":

@@ -36,6 +36,7 @@ def transfer() -> None:
     card = torch.empty_like(host, device="cuda")
     report("1 GiB up", lambda: card.copy_(host))
     report("1 GiB down", lambda: host.copy_(card))
+    report("1 GiB to a new vector", card.cpu)
 
 
 def stream(gib: int) -> None:

@@ -318,6 +318,10 @@ impl<T: Element> HostMemory<T> {
         elements.map(Self::new).map_err(|()| Error::OutOfMemory { device: None, bytes })
     }
 
+    pub fn prefer_huge_pages(&mut self) {
+        crate::pages::prefer_huge(&mut self.elements);
+    }
+
     pub fn address(&self) -> u64 {
         self.address
     }

@@ -149,7 +149,8 @@ impl<T: Element> View<'_, T> {
         // Checked first, as a range that does not fit may be of any length.
         let memory = self.raw.lower(self.raw.engine()).and_then(|_| HostMemory::zeroed(self.len()));
         match memory {
-            Ok(memory) => {
+            Ok(mut memory) => {
+                memory.prefer_huge_pages();
                 let address = memory.address();
                 observe(
                     move || finish(memory.into_vec()),

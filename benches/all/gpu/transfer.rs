@@ -71,8 +71,11 @@ fn pageable(rt: &Runtime) -> Result<()> {
     let buffer = rt.devices()[0].zeros(sent.len())?;
     let up = median(5, || Ok(buffer.overwrite().upload(&sent).and_then(|()| rt.synchronize())?))?;
     let down = median(5, || Ok(buffer.read().download_into(&mut arrived)?))?;
-    ensure!(sent == arrived, "wrong data arrived");
-    for (what, ours, target) in [("1 GiB up", up, 3.0), ("1 GiB down", down, 2.0)] {
+    let anew = median(5, || Ok(buffer.download().wait().map(drop)?))?;
+    ensure!(sent == arrived && sent == buffer.download().wait()?, "wrong data arrived");
+    for (what, ours, target) in
+        [("1 GiB up", up, 3.0), ("1 GiB down", down, 2.0), ("1 GiB to a new vector", anew, 1.0)]
+    {
         let theirs = ("PyTorch", pytorch()?.get(what)?);
         row(format!("{what}, pageable: {}", rate(GIB, ours)), ours, theirs, Some(target));
     }

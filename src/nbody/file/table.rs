@@ -7,6 +7,7 @@ use super::columns::{Columns, QUANTITIES};
 use super::error::Flaw;
 use crate::nbody::MAX_BODIES;
 use crate::nbody::body::{Body, first_unsound};
+use crate::pages;
 
 /// The bodies of a file, and how it was understood.
 #[derive(Clone, Debug)]
@@ -147,7 +148,9 @@ impl Rows {
         if self.bodies.len().saturating_add(more) > MAX_BODIES {
             return Err(Flaw::content(format!("more than the limit of {MAX_BODIES} bodies")));
         }
-        self.bodies.try_reserve(more).map_err(|_| Flaw::content("too large for the memory"))
+        self.bodies.try_reserve(more).map_err(|_| Flaw::content("too large for the memory"))?;
+        pages::prefer_huge(&mut self.bodies.spare_capacity_mut()[..more]);
+        Ok(())
     }
 
     pub fn append(&mut self, later: Self) -> Result<(), Flaw> {
