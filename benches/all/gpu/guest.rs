@@ -70,7 +70,7 @@ pub fn opening() -> Result<()> {
             times[1].push(raw::open(slices)?.as_secs_f64());
         }
         let [ours, raw] = times.map(|mut times| middle(&mut times));
-        row(format!("open `{spec}`"), ours, ("the raw driver", raw), Some(0.8));
+        row(format!("open `{spec}`"), ours, (super::RAW, raw), Some(0.8));
     }
     Ok(())
 }

@@ -6,12 +6,11 @@ use anyhow::{Result, ensure};
 use multigpu::Runtime;
 use multigpu::cust::memory::{DeviceBuffer, mem_get_info};
 
-use super::size;
+use super::{RAW, size};
 use crate::table::{figure, row, time};
 use crate::timing::{median, middle};
 
 const RUNS: usize = 15;
-const RAW: &str = "the raw driver";
 
 pub fn run() -> Result<()> {
     let rt = Runtime::open("0")?;

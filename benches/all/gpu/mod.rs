@@ -28,6 +28,8 @@ use multigpu::cust::sys::CUresult;
 use crate::Section;
 use crate::peers::Times;
 
+const RAW: &str = "the raw driver";
+
 pub const SECTIONS: &[Section] = &[
     ("opening", guest::opening),
     // Before any other use of slices, as it times the driver both before and after that.

@@ -7,6 +7,7 @@ use multigpu::cust::error::CudaResult;
 use multigpu::cust::memory::CopyDestination;
 use multigpu::cust::prelude::Module;
 
+use super::RAW;
 use crate::table::{figure, row, time};
 use crate::timing::median;
 
@@ -14,28 +15,27 @@ pub const SOURCE: &str = include_str!("../../../ptx/examples/saxpy.cu");
 pub const SMALL: &str = include_str!("../../../ptx/tests/variables.ptx");
 const LARGE: &str = include_str!("../../../ptx/algorithm/sort.ptx");
 pub const WEIGHTS: [u32; 3] = [4, 5, 6];
-const RAW: &str = "the raw driver";
 const RUNS: usize = 15;
 
 pub fn run() -> Result<()> {
     for spec in ["0", "0/4"] {
         let rt = Runtime::open(spec)?;
-        let report = |what: &str, baseline, (ours, theirs)| {
-            row(format!("{what} on `{spec}`"), ours, (baseline, theirs), None)
+        let report = |what: &str, (ours, theirs)| {
+            row(format!("{what} on `{spec}`"), ours, (RAW, theirs), None)
         };
         for ptx in [SMALL, LARGE] {
             let times = load(&rt, || rt.load_ptx(ptx), move || Module::from_ptx(ptx, &[]))?;
-            report(&format!("load and drop {} KiB of PTX", ptx.len() >> 10), RAW, times);
+            report(&format!("load and drop {} KiB of PTX", ptx.len() >> 10), times);
         }
         let binary = cubin(&rt, "ptx", LARGE)?;
         let twin = binary.clone();
         let times = load(&rt, || rt.load_binary(&binary), move || Module::from_cubin(&twin, &[]))?;
-        report("the last as a cubin", RAW, times);
+        report("the last as a cubin", times);
 
         let compiling =
             median(RUNS, || Ok(rt.load_source(SOURCE, &[])?.kernel("saxpy").map(drop)?))?;
         figure(format!("load saxpy from source on `{spec}`"), time(compiling), None);
-        report("set a variable", RAW, set_variable(&rt)?);
+        report("set a variable", set_variable(&rt)?);
     }
     Ok(())
 }
