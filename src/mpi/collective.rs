@@ -59,12 +59,14 @@ impl Cluster {
         let others = || (1..ranks).map(|step| (rank + step) % ranks);
         others().try_for_each(|other| self.send(share(other), other))?;
         others().rev().try_for_each(|other| self.receive(term(other), other))?;
-        if is_whole {
-            return collective::all_reduce(op, (0..ranks).map(term), &to);
+        if is_whole && let [only] = to[..] {
+            return collective::reduce(op, (0..ranks).map(term), only);
         }
         collective::reduce(op, (0..ranks).map(term), share(rank))?;
-        others().try_for_each(|other| self.send(share(rank), other))?;
-        others().rev().try_for_each(|other| self.receive(share(other), other))?;
+        if !is_whole {
+            others().try_for_each(|other| self.send(share(rank), other))?;
+            others().rev().try_for_each(|other| self.receive(share(other), other))?;
+        }
         collective::broadcast(total.read(), &to)
     }
 }

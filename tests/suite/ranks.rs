@@ -181,7 +181,7 @@ fn a_failed_or_mismatched_send_fails_only_its_receive() -> Result<()> {
     })
 }
 
-const JOBS: &[&[usize]] = &[&[2], &[1, 1], &[3, 1, 2], &[2, 3, 1, 2]];
+const JOBS: &[&[usize]] = &[&[2], &[1, 1], &[3, 2], &[3, 1, 2], &[2, 3, 1, 2]];
 
 fn collectives_equal_one_process() -> Result<()> {
     in_cluster("collectives_equal_one_process", JOBS, |cluster| {
@@ -212,6 +212,12 @@ fn collectives_equal_one_process() -> Result<()> {
                 assert!(array.gather().wait()? == vector(devices.start).repeat(own), "from {root}");
             }
         }
+        // Which zero is the lesser depends on the order of the terms.
+        let zeros = rt.scatter(&vec![if cluster.rank() == 0 { 0f32 } else { -0.0 }; own])?;
+        cluster.all_reduce(Op::Min, &zeros, &zeros)?;
+        let bits = Vec::from_iter(zeros.gather().wait()?.into_iter().map(f32::to_bits));
+        let all = cluster.exchange(&bits)?.concat();
+        assert!(all.iter().all(|it| *it == all[0]), "{all:?}");
         Ok(())
     })
 }
