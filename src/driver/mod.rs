@@ -118,8 +118,7 @@ pub(crate) trait Context {
     /// call may block, unless that is a source of at most [`INLINE_BYTES`].
     ///
     /// # Safety
-    /// As for [`Context::zero`], at both ends. Outside a capture, a pageable source need only last
-    /// for the call.
+    /// As for [`Context::zero`], at both ends.
     unsafe fn copy(&mut self, stream: Stream, transfer: &Transfer) -> Result<()>;
 
     /// Loads a module and all its kernels.

@@ -99,6 +99,11 @@ impl Module {
         let token = tokens.index(name).ok_or_else(unknown)?;
         let addresses = self.find_variable(name)?.ok_or_else(unknown)?;
         let bytes = addresses[0].end - addresses[0].start;
+        // A fatbin may have other code for each kind of card.
+        if addresses.iter().any(|it| it.end - it.start != bytes) {
+            let reason = format!("the size of the variable `{name}` differs between the devices");
+            return Err(Error::invalid(reason));
+        }
         if bytes == 0 || bytes.checked_rem(size_of::<T>() as u64) != Some(0) {
             return Err(Error::invalid(format!(
                 "the variable `{name}` has {bytes} bytes, which are not whole elements of {}",
@@ -181,15 +186,15 @@ impl<T: Element> Variable<T> {
         let own = Place { space: Space::Device(device.index), address: start };
         let task = Task::closure(
             "copy a variable",
-            Some(self.module.owner()),
+            Some(Arc::new((self.module.owner(), inline.clone()))),
             move |worker, stream, accesses| {
                 let other = inline.as_ref().map_or(accesses[0].place, |bytes| Place {
                     space: Space::Host,
                     address: bytes.as_ptr().expose_provenance() as u64,
                 });
                 let (from, to) = if gets { (own, other) } else { (other, own) };
-                // SAFETY: the task keeps the module, and the token orders every use of the variable.
-                // The driver reads pageable memory before it returns.
+                // SAFETY: the task keeps the module and the inline bytes, and the token orders every
+                // use of the variable.
                 unsafe { worker.context.copy(stream, &Transfer::contiguous(from, to, end - start)) }
             },
         );

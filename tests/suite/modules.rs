@@ -83,6 +83,7 @@ fn a_variable_of_any_size_is_set_in_order_and_not_in_a_recording() -> Result<()>
         for (seed, elements) in found {
             assert!(elements.wait()? == pattern(len, seed), "{len} elements");
         }
+        assert_eq!(rt.traffic().from_host(0) > 0, len > 1024, "only a long one takes the ring");
     }
     Ok(())
 }

@@ -169,12 +169,12 @@ fn busy_stream(context: &mut dyn Context) -> Result<(Stream, &'static AtomicU32)
 
 #[test]
 #[ignore = "needs a GPU"]
-fn short_pageable_copies_are_read_at_once_and_do_not_wait_for_their_stream() -> Result<()> {
+fn short_pageable_copies_do_not_wait_for_their_stream() -> Result<()> {
     const BYTES: u64 = INLINE_BYTES as u64;
     let mut context = driver().open(0)?;
     let device = Place { space: Space::Device(0), address: context.allocate(BYTES)? };
     let (stream, word) = busy_stream(&mut *context)?;
-    let mut bytes = vec![0u8; BYTES as usize];
+    let (mut sent, mut bytes) = (vec![7u8; INLINE_BYTES], vec![0u8; INLINE_BYTES]);
     let mut copy = |bytes: &mut [u8], is_up| {
         let host =
             Place { space: Space::Host, address: bytes.as_mut_ptr().expose_provenance() as u64 };
@@ -182,15 +182,11 @@ fn short_pageable_copies_are_read_at_once_and_do_not_wait_for_their_stream() -> 
         // SAFETY: both ends are long enough, and only this stream uses them.
         unsafe { context.copy(stream, &Transfer::contiguous(from, to, BYTES)) }
     };
-    for value in 1..=200 {
-        bytes.fill(value);
-        copy(&mut bytes, true)?;
-    }
-    bytes.fill(0);
+    (0..200).try_for_each(|_| copy(&mut sent, true))?;
     assert_eq!(word.swap(1, Ordering::SeqCst), 0, "the kernel has ended");
     copy(&mut bytes, false)?;
     context.synchronize(stream)?;
-    assert_eq!(bytes, [200; BYTES as usize]);
+    assert_eq!(bytes, sent);
     Ok(())
 }
 
