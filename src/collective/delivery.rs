@@ -4,7 +4,7 @@
 //! are submitted in rounds, in each of which every device sends to another one.
 
 use super::parts::{bytes, nth_part};
-use crate::topology::{Route, Topology};
+use crate::topology::Topology;
 use crate::{Device, Element, Mode, Result, View};
 
 /// What it costs a device to pass on a copy that it has waited for, beyond the bytes.
@@ -32,7 +32,7 @@ impl<'a, T: Element> Delivery<'a, T> {
         let (mut direct, mut others) = (Vec::new(), Vec::new());
         for &target in &self.to {
             match target.home().filter(|&home| home != source) {
-                Some(home) if source.route_to(home)?.route() == Route::Direct => {
+                Some(home) if !source.is_staged_to(home)? => {
                     direct.push((distance(ring, source, home), target));
                 }
                 _ => others.push(target),

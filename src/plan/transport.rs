@@ -249,7 +249,7 @@ impl Transport {
         self.way(from, to).expect("the copy was prepared")
     }
 
-    fn path(&self, from: usize, to: usize) -> Result<Path, Need> {
+    pub fn path(&self, from: usize, to: usize) -> Result<Path, Need> {
         self.paths[from * self.devices + to].ok_or(Need::Path { from, to })
     }
 

@@ -94,6 +94,16 @@ impl Device {
         self.engine.route(self.index, other.index)
     }
 
+    /// Like a copy, this does not repeat a probe that lacked memory: on a full card every call would.
+    pub(crate) fn is_staged_to(&self, other: &Device) -> Result<bool> {
+        if self == other {
+            return Ok(false);
+        }
+        let is_known = Arc::ptr_eq(&self.engine, &other.engine)
+            && self.engine.with_planner(|planner| planner.is_staged(self.index, other.index))?;
+        Ok(is_known || self.route_to(other)?.route() == Route::Staged)
+    }
+
     /// Whether its kernels can use [shared](super::Buffer::shared) and
     /// [in-place](super::View::in_place) views of buffers on `home`.
     pub fn can_share(&self, home: &Device) -> Result<bool> {

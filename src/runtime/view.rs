@@ -95,7 +95,8 @@ impl<'a, T: Element> View<'a, T> {
 
     /// Whether kernels on `device` can use it in place.
     pub(crate) fn is_reachable_from(&self, device: &Device) -> Result<bool> {
-        Ok(self.raw.obstacle_to_sharing(device)?.is_none())
+        let is_staged = self.home().map_or(Ok(false), |home| home.is_staged_to(device))?;
+        Ok(!is_staged && self.raw.obstacle_to_sharing(device)?.is_none())
     }
 
     /// The device that is home to all its elements, if it has elements and there is one.

@@ -4,6 +4,7 @@ use std::assert_matches;
 use std::time::Instant;
 
 use anyhow::Result;
+use multigpu::collective::{Op, all_reduce};
 use multigpu::sim::{Call, Fault, Simulator};
 use multigpu::topology::Route;
 use multigpu::{Error, Grid, Options, Runtime};
@@ -205,7 +206,12 @@ fn a_probe_that_lacked_memory_is_made_again() -> Result<()> {
     let simulator =
         Simulator::new(2).inject(Fault::FailCall { call: Some(Call::Allocate), nth: 1, code: 2 });
     let rt = simulate(Options::new(), &simulator)?;
-    assert_eq!([rt.route(0, 1)?.route(), rt.route(0, 1)?.route()], [Route::Staged, Route::Direct]);
+    assert_eq!(rt.route(0, 1)?.route(), Route::Staged);
+    // Only on request, and not by work that has another way.
+    let array = rt.scatter(&[1u32, 2])?;
+    all_reduce(Op::Sum, &array, &array)?;
+    assert_eq!((array.gather().wait()?, rt.traffic().direct(1, 0)), (vec![3, 3], 0));
+    assert_eq!(rt.route(0, 1)?.route(), Route::Direct);
     Ok(())
 }
 
