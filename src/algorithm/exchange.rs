@@ -36,7 +36,7 @@ impl Exchange {
     }
 
     /// Fills new parts, on the devices of the first `sources`.
-    pub fn into_new(self, sources: &[Part], copier: &Copier) -> Result<Vec<Part>> {
+    pub fn into_new(self, sources: &[Part], copier: Copier) -> Result<Vec<Part>> {
         let twins = sources.iter().zip(&self.0).map(|(part, runs)| part.empty_twin(len(runs)));
         let mut targets = twins.collect::<Result<Vec<_>>>()?;
         self.fill(&mut targets, sources, copier)?;
@@ -44,7 +44,7 @@ impl Exchange {
     }
 
     /// Fills parts that have room.
-    pub fn fill(&self, targets: &mut [Part], sources: &[Part], copier: &Copier) -> Result<()> {
+    pub fn fill(&self, targets: &mut [Part], sources: &[Part], copier: Copier) -> Result<()> {
         let mut copies = Vec::new();
         for (target, runs) in self.0.iter().enumerate() {
             targets[target].len = 0;

@@ -16,8 +16,7 @@ pub fn rebalance<'a>(records: impl Into<Records<'a>>, split: &Split) -> Result<(
         return records.replace(&parts);
     }
     let runs = parts.iter().enumerate().map(|(source, part)| Run { source, records: 0..part.len });
-    records
-        .replace(&Exchange::cut(runs, &lengths).into_new(&parts, &Copier::new(&parts[0].device)?)?)
+    records.replace(&Exchange::cut(runs, &lengths).into_new(&parts, Copier::LOCAL)?)
 }
 
 /// Adds elements from the host at the end of the array, and cuts it as `split` says. Returns when
@@ -71,7 +70,7 @@ pub fn append_output<'a, 'b>(
     }
     if added > 0 {
         parts.extend(outputs);
-        parts = Exchange(runs).into_new(&parts, &Copier::new(&parts[0].device)?)?;
+        parts = Exchange(runs).into_new(&parts, Copier::LOCAL)?;
     }
     counts.clear()?;
     records.replace(&parts).map(|()| added)

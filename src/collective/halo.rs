@@ -83,8 +83,7 @@ impl Halo {
                 edges.push(band(rows, Window::Assembled(window)));
             }
         }
-        let copier = Copier::new(&array.read().nearest_device())?;
-        copier.copy(edges.iter().flat_map(|edge| self.pieces(array, edge)))?;
+        Copier::LOCAL.copy(edges.iter().flat_map(|edge| self.pieces(array, edge)))?;
         interiors.append(&mut edges);
         Ok(interiors)
     }

@@ -18,27 +18,25 @@ const UNIT_BYTES: usize = 16;
 /// A source, and a target of the same length.
 pub(crate) type Piece<'a, T> = (View<'a, T>, View<'a, T>);
 
+#[derive(Clone, Copy)]
 pub(crate) struct Copier {
-    kernel: Kernel,
     crosses_links: bool,
 }
 
 impl Copier {
     /// Only pieces that stay on their device share a launch, so none waits for another device.
-    pub fn new(device: &Device) -> Result<Copier> {
-        let kernel = device.load_once(PTX)?.kernel("copy_pieces")?.copying_pairs();
-        Ok(Copier { kernel, crosses_links: false })
-    }
+    pub const LOCAL: Copier = Copier { crosses_links: false };
 
     /// For work in which each device waits for all others anyway. A launch then also reads the
-    /// pieces of other devices, where the links allow that.
+    /// pieces of other devices, where the links allow that. The kernel is loaded now, so that a
+    /// failure to load it comes before the caller has changed anything.
     pub fn across_links(device: &Device) -> Result<Copier> {
-        Ok(Copier { crosses_links: true, ..Copier::new(device)? })
+        kernel(device).map(|_| Copier { crosses_links: true })
     }
 
     /// No target may overlap another, or a source. Those that share no launch leave in this order.
     pub fn copy<'a, T: Element>(
-        &self,
+        self,
         pieces: impl IntoIterator<Item = Piece<'a, T>>,
     ) -> Result<()> {
         let mut short = BTreeMap::<usize, (&Device, Vec<_>)>::new();
@@ -56,27 +54,31 @@ impl Copier {
         for (device, pieces) in short.values() {
             pieces.chunks(WAYS).try_for_each(|pieces| match *pieces {
                 [(from, to)] => device.copy(from, to),
-                _ => self.launch(device, pieces),
+                _ => launch(device, pieces),
             })?;
         }
         Ok(())
     }
 
-    fn may_share_launch<T: Element>(&self, from: View<'_, T>, on: &Device) -> Result<bool> {
+    fn may_share_launch<T: Element>(self, from: View<'_, T>, on: &Device) -> Result<bool> {
         Ok(bytes(&from) <= SHORT_BYTES
             && (from.home() == Some(on) || self.crosses_links && from.is_reachable_from(on)?))
     }
+}
 
-    fn launch<T: Element>(&self, device: &Device, pieces: &[Piece<'_, T>]) -> Result<()> {
-        let mut ways = [(pieces[0].0.slice(..0), pieces[0].1.slice(..0)); WAYS];
-        ways[..pieces.len()].copy_from_slice(pieces);
-        let sizes = ways.map(|(from, _)| bytes(&from) as u32);
-        let longest = sizes.into_iter().fold(0, u32::max) as usize;
-        let mut grid = Grid::cover(longest.div_ceil(UNIT_BYTES));
-        grid.blocks[1] = pieces.len();
-        let [a, b, c, d] = ways.map(|(from, to)| (from.in_place(), to));
-        let arguments = (a.0, a.1, b.0, b.1, c.0, c.1, d.0, d.1, sizes);
-        // SAFETY: it copies as many bytes as each pair of views has.
-        unsafe { device.launch(&self.kernel, grid, arguments) }
-    }
+fn kernel(device: &Device) -> Result<Kernel> {
+    Ok(device.load_once(PTX)?.kernel("copy_pieces")?.copying_pairs())
+}
+
+fn launch<T: Element>(device: &Device, pieces: &[Piece<'_, T>]) -> Result<()> {
+    let mut ways = [(pieces[0].0.slice(..0), pieces[0].1.slice(..0)); WAYS];
+    ways[..pieces.len()].copy_from_slice(pieces);
+    let sizes = ways.map(|(from, _)| bytes(&from) as u32);
+    let longest = sizes.into_iter().fold(0, u32::max) as usize;
+    let mut grid = Grid::cover(longest.div_ceil(UNIT_BYTES));
+    grid.blocks[1] = pieces.len();
+    let [a, b, c, d] = ways.map(|(from, to)| (from.in_place(), to));
+    let arguments = (a.0, a.1, b.0, b.1, c.0, c.1, d.0, d.1, sizes);
+    // SAFETY: it copies as many bytes as each pair of views has.
+    unsafe { device.launch(&kernel(device)?, grid, arguments) }
 }

@@ -9,7 +9,8 @@ use crate::plan::{Mode, Space, Work};
 ///
 /// A staged copy shows as bytes to the host and as many from it. An
 /// [in-place](crate::View::in_place) view counts whole, in each direction that its mode allows. A
-/// [shared](crate::Buffer::shared) one does not count.
+/// [shared](crate::Buffer::shared) one does not count, nor does a copy into or out of a
+/// [`Variable`](crate::Variable) itself.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Traffic {
     devices: usize,
@@ -69,6 +70,11 @@ pub(super) fn for_each_crossing(operation: &Operation, mut visit: impl FnMut(Cro
             visit(Crossing { from: copy.from.space, to: copy.to.space, bytes: copy.bytes() });
         }
         Work::Task(Task::Graph(graph)) => graph.crossings.iter().copied().for_each(visit),
+        Work::Task(Task::Launch(launch)) if launch.routine.copies_pairs => {
+            for [from, to] in operation.accesses.as_chunks().0 {
+                visit(Crossing { from: from.place.space, to: to.place.space, bytes: from.bytes });
+            }
+        }
         Work::Task(Task::Launch(_)) => {
             let here = Space::Device(operation.fence.lane().device());
             let remote = operation.accesses.iter().filter(|access| access.place.space != here);

@@ -14,6 +14,7 @@ use crate::support::{self, message, open, open_with, pattern, simulate};
 tests![
     bands_hold_each_row_once_with_its_halo_at_any_width,
     windows_are_right_at_any_alignment_and_size,
+    only_short_pieces_load_the_kernel_and_share_a_launch,
     only_the_halo_travels_and_interiors_do_not_wait_for_it,
     poison_reaches_only_the_windows_that_hold_it,
     a_recorded_exchange_brings_new_rows_each_time,
@@ -65,7 +66,7 @@ fn bands_hold_each_row_once_with_its_halo_at_any_width() -> Result<()> {
 
 fn windows_are_right_at_any_alignment_and_size() -> Result<()> {
     let rt = open()?;
-    for row_len in [1, 7, 12, 48, 4099, 200_001, 300_000] {
+    for row_len in [1, 7, 12, 48, 4099, 131_071, 131_072, 131_073, 300_000] {
         let rows = 3 * rt.devices().len();
         let bytes = Vec::from_iter(pattern(rows * row_len, 1).iter().map(|it| (it >> 11) as u8));
         let array = rt.scatter_split(&Split::even().in_rows(row_len), &bytes)?;
@@ -74,6 +75,20 @@ fn windows_are_right_at_any_alignment_and_size() -> Result<()> {
             let expected = &padded[band.range().start..band.range().end + 2 * row_len];
             assert!(band.window().download().wait()? == expected, "{band:?}");
         }
+    }
+    Ok(())
+}
+
+fn only_short_pieces_load_the_kernel_and_share_a_launch() -> Result<()> {
+    for (row_len, launches) in [(1000, 1), (300_000, 0)] {
+        let rt = open_with(Options::new().trace(true), &support::spec_of(1))?;
+        let array = rt.scatter(&vec![1u8; 5 * row_len])?;
+        Halo::periodic(row_len, 1).exchange(&array)?;
+        rt.synchronize()?;
+        let trace = rt.trace();
+        let count = |label| trace.spans().iter().filter(|span| span.label == label).count();
+        assert_eq!(["load a module", "copy_pieces"].map(count), [launches; 2]);
+        assert_eq!(rt.traffic().direct(0, 0), 6 * row_len as u64);
     }
     Ok(())
 }

@@ -130,7 +130,7 @@ where
     // Such keys take one pass, so the old shards have not been written.
     LocalSort::finish_all(&mut sorts, &mut parts)?;
     let copier = Copier::across_links(&parts[0].device)?;
-    records.replace(&Exchange(runs).into_new(&parts, &copier)?)?;
+    records.replace(&Exchange(runs).into_new(&parts, copier)?)?;
     Ok(sorts.iter().map(|sort| sort.dropped).sum())
 }
 

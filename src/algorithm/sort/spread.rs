@@ -70,7 +70,7 @@ impl Spread {
             }
         };
         enlarge(&mut spares);
-        exchange.fill(&mut spares, parts, &self.copier)?;
+        exchange.fill(&mut spares, parts, self.copier)?;
         parts.swap_with_slice(&mut spares);
         enlarge(&mut spares);
         mergers.iter().enumerate().try_for_each(|(index, merger)| {
