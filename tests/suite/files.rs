@@ -21,6 +21,7 @@ tests![
     limits_are_enforced,
     lines_are_counted_across_blocks,
     arrays_are_read_in_any_order_and_width,
+    a_long_array_is_read_across_blocks_in_either_order,
     output_reads_back_bit_for_bit,
     a_failed_write_leaves_the_old_file_and_nothing_else,
     replacing_keeps_links_and_permissions,
@@ -355,6 +356,22 @@ fn arrays_are_read_in_any_order_and_width() -> Result<()> {
     assert!(
         error.unwrap_err().to_string().ends_with("row index 1: vz is NaN, not a finite number")
     );
+    Ok(())
+}
+
+fn a_long_array_is_read_across_blocks_in_either_order() -> Result<()> {
+    const COUNT: usize = 10_007;
+    // The first column is an id.
+    let cell = |row, column| (8 * row + column) as f32 + if column > 0 { 0.5 } else { 0.0 };
+    let expected = Vec::from_iter((0..COUNT).flat_map(|row| (1..8).map(move |at| cell(row, at))));
+    for fortran in [false, true] {
+        let cells = (0..8 * COUNT)
+            .map(|at| if fortran { cell(at % COUNT, at / COUNT) } else { cell(at / 8, at % 8) });
+        let file =
+            npy("'<f4'", fortran, &format!("({COUNT}, 8)"), cells.flat_map(f32::to_le_bytes));
+        let table = read_with(file, None)?;
+        assert!(values(&table).as_flattened().iter().map(|&it| it as f32).eq(expected.clone()));
+    }
     Ok(())
 }
 

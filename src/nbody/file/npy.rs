@@ -7,7 +7,7 @@ use npyz::{
 };
 
 use super::error::Flaw;
-use super::table::{Basis, Rows, Selection, Table};
+use super::table::{Basis, Cells, Rows, Selection, Table};
 use super::{Columns, check_size};
 use crate::nbody::Body;
 
@@ -15,13 +15,13 @@ use crate::nbody::Body;
 const MAX_COLUMNS: u64 = 4096;
 /// This much is read at a time, to be decoded while it is in the cache.
 const BLOCK_BYTES: usize = 1 << 17;
+/// Their bodies stay in the first cache while each column is decoded.
+const ROWS_AT_ONCE: usize = 256;
 
 /// Where a column's cells lie among the array's bytes.
 struct Column {
     name: String,
     dtype: DType,
-    /// The kind, size and byte order of a plain type. Asking `dtype` for each cell is slow.
-    format: Option<(TypeChar, u64, Endianness)>,
     offset: usize,
     stride: usize,
 }
@@ -58,8 +58,10 @@ pub(super) fn read(mut input: impl Read, given: Option<&Columns>) -> Result<Tabl
         }
         match bytemuck::try_cast_slice(&block) {
             Ok(bodies) if holds_bodies => rows.extend(bodies),
-            _ => (0..len).try_for_each(|row| {
-                rows.push(&selection, |column| columns[column].cell(&block, row))
+            _ => (0..len).step_by(ROWS_AT_ONCE).try_for_each(|row| {
+                rows.push_columns(&selection, ROWS_AT_ONCE.min(len - row), |column, cells| {
+                    columns[column].decode(&block, row, cells)
+                })
             })?,
         }
     }
@@ -82,7 +84,12 @@ fn columns(header: &NpyHeader, item_bytes: usize) -> Result<Vec<Column>, Flaw> {
                 Order::C => (item_bytes, item_bytes * width as usize),
                 Order::Fortran => (item_bytes.saturating_mul(rows as usize), item_bytes),
             };
-            let column = |index| Column::new(String::new(), dtype.clone(), index * across, stride);
+            let column = |index| Column {
+                name: String::new(),
+                dtype: dtype.clone(),
+                offset: index * across,
+                stride,
+            };
             Ok((0..width as usize).map(column).collect())
         }
         (DType::Record(fields), [_]) => {
@@ -100,7 +107,7 @@ fn columns(header: &NpyHeader, item_bytes: usize) -> Result<Vec<Column>, Flaw> {
             let column = |(name, dtype): (String, DType)| {
                 let offset = end;
                 end += dtype.num_bytes().unwrap_or_default();
-                Column::new(name, dtype, offset, item_bytes)
+                Column { name, dtype, offset, stride: item_bytes }
             };
             Ok(parts.into_iter().map(column).collect())
         }
@@ -126,39 +133,41 @@ fn select(columns: &[Column], given: Option<&Columns>) -> Result<Selection, Flaw
 }
 
 impl Column {
-    fn new(name: String, dtype: DType, offset: usize, stride: usize) -> Column {
-        let format = match &dtype {
-            DType::Plain(kind) => Some((kind.type_char(), kind.size_field(), kind.endianness())),
-            _ => None,
+    /// Fills `cells` from this row on.
+    fn decode(&self, data: &[u8], row: usize, cells: Cells<'_>) -> Result<(), Flaw> {
+        let unusable = || Flaw::content(format!("cannot take {} as numbers", self.dtype.descr()));
+        let DType::Plain(plain) = &self.dtype else { return Err(unusable()) };
+        let source = Source {
+            bytes: &data[self.offset + row * self.stride..],
+            stride: self.stride,
+            is_big_endian: plain.endianness() == Endianness::Big,
         };
-        Column { name, dtype, format, offset, stride }
-    }
-
-    #[cold]
-    fn unusable(&self) -> Flaw {
-        Flaw::content(format!("cannot take {} as numbers", self.dtype.descr()))
-    }
-
-    #[inline(always)]
-    fn cell(&self, data: &[u8], row: usize) -> Result<f64, Flaw> {
-        let Some((kind, size, endianness)) = self.format else { return Err(self.unusable()) };
-        let start = &data[self.offset + row * self.stride..];
-        let big = endianness == Endianness::Big;
-        Ok(match (kind, size) {
-            (TypeChar::Float, 8) => f64::from_le_bytes(little_endian(start, big)),
-            (TypeChar::Float, 4) => f32::from_le_bytes(little_endian(start, big)).into(),
-            (TypeChar::Int, 8) => i64::from_le_bytes(little_endian(start, big)) as f64,
-            (TypeChar::Int, 4) => i32::from_le_bytes(little_endian(start, big)).into(),
-            _ => return Err(self.unusable()),
-        })
+        match (plain.type_char(), plain.size_field()) {
+            (TypeChar::Float, 8) => source.fill(cells, f64::from_le_bytes),
+            (TypeChar::Float, 4) => source.fill(cells, |it| f32::from_le_bytes(it).into()),
+            (TypeChar::Int, 8) => source.fill(cells, |it| i64::from_le_bytes(it) as f64),
+            (TypeChar::Int, 4) => source.fill(cells, |it| i32::from_le_bytes(it).into()),
+            _ => return Err(unusable()),
+        }
+        Ok(())
     }
 }
 
-fn little_endian<const N: usize>(start: &[u8], big: bool) -> [u8; N] {
-    let mut bytes = [0; N];
-    bytes.copy_from_slice(&start[..N]);
-    if big {
-        bytes.reverse();
+/// A column's cells, of which the first starts `bytes`.
+struct Source<'a> {
+    bytes: &'a [u8],
+    stride: usize,
+    is_big_endian: bool,
+}
+
+impl Source<'_> {
+    fn fill<const N: usize>(self, cells: Cells<'_>, from_le_bytes: impl Fn([u8; N]) -> f64) {
+        for (cell, bytes) in cells.zip(self.bytes.chunks(self.stride)) {
+            let mut bytes = *bytes.first_chunk().expect("a block has whole rows");
+            if self.is_big_endian {
+                bytes.reverse();
+            }
+            cell[0] = from_le_bytes(bytes);
+        }
     }
-    bytes
 }

@@ -1,6 +1,7 @@
 //! Rows of numbers become checked bodies. Both formats end here.
 
 use std::fmt;
+use std::slice::ChunksMut;
 
 use super::Place;
 use super::columns::{Columns, QUANTITIES};
@@ -107,6 +108,9 @@ impl Selection {
     }
 }
 
+/// One column of some rows: each chunk starts with its cell.
+pub(super) type Cells<'a> = ChunksMut<'a, f64>;
+
 /// Rows as they were read.
 #[derive(Default)]
 pub(super) struct Rows {
@@ -133,6 +137,25 @@ impl Rows {
         self.bodies.push(bytemuck::cast(values));
         self.eighth.extend(selection.eighth.map(cell).transpose()?);
         Ok(())
+    }
+
+    /// Adds `count` rows, asking `decode` to fill the cells of each selected column.
+    pub fn push_columns(
+        &mut self,
+        selection: &Selection,
+        count: usize,
+        decode: impl Fn(usize, Cells<'_>) -> Result<(), Flaw>,
+    ) -> Result<(), Flaw> {
+        let first = self.bodies.len();
+        self.bodies.resize(first + count, Body::default());
+        let numbers: &mut [f64] = bytemuck::cast_slice_mut(&mut self.bodies[first..]);
+        for (at, &column) in selection.layout.columns.indices.iter().enumerate() {
+            decode(column, numbers[at..].chunks_mut(QUANTITIES.len()))?;
+        }
+        selection.eighth.map_or(Ok(()), |column| {
+            self.eighth.resize(first + count, 0.0);
+            decode(column, self.eighth[first..].chunks_mut(1))
+        })
     }
 
     /// Adds rows that are bodies as they stand, and checks them while they are in the cache.
