@@ -161,8 +161,8 @@ impl<E: Executor> Planner<E> {
         (plan(self), self.sequence.witness.take().expect("nothing else takes it"))
     }
 
-    pub fn is_staged(&self, from: usize, to: usize) -> bool {
-        matches!(self.transport.path(from, to), Ok(Path::Staged))
+    pub fn is_staged(&self, from: usize, to: usize) -> Result<bool, Need> {
+        Ok(matches!(self.transport.path(from, to)?, Path::Staged))
     }
 
     pub fn set_path(&mut self, from: usize, to: usize, path: Path) {

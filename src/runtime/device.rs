@@ -88,20 +88,21 @@ impl Device {
 
     /// As [`Runtime::route`](super::Runtime::route), from this device to another of its runtime.
     pub fn route_to(&self, other: &Device) -> Result<Reason> {
-        if !Arc::ptr_eq(&self.engine, &other.engine) {
-            return Err(Error::invalid("the devices belong to different runtimes"));
-        }
+        self.check_same_runtime(other)?;
         self.engine.route(self.index, other.index)
     }
 
-    /// Like a copy, this does not repeat a probe that lacked memory: on a full card every call would.
+    /// Asks the planner, as a copy does, so a probe that lacked memory is not made at every call.
     pub(crate) fn is_staged_to(&self, other: &Device) -> Result<bool> {
-        if self == other {
-            return Ok(false);
+        self.check_same_runtime(other)?;
+        Ok(self != other && self.engine.plan([], |it| it.is_staged(self.index, other.index))?)
+    }
+
+    fn check_same_runtime(&self, other: &Device) -> Result<()> {
+        if !Arc::ptr_eq(&self.engine, &other.engine) {
+            return Err(Error::invalid("the devices belong to different runtimes"));
         }
-        let is_known = Arc::ptr_eq(&self.engine, &other.engine)
-            && self.engine.with_planner(|planner| planner.is_staged(self.index, other.index))?;
-        Ok(is_known || self.route_to(other)?.route() == Route::Staged)
+        Ok(())
     }
 
     /// Whether its kernels can use [shared](super::Buffer::shared) and

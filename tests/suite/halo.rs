@@ -66,7 +66,7 @@ fn bands_hold_each_row_once_with_its_halo_at_any_width() -> Result<()> {
 
 fn windows_are_right_at_any_alignment_and_size() -> Result<()> {
     let rt = open()?;
-    for row_len in [1, 7, 12, 48, 4099, 131_071, 131_072, 131_073, 300_000] {
+    for row_len in [1, 7, 12, 48, 4099, 131_071, 131_072, 131_073, 200_001, 300_000] {
         let rows = 3 * rt.devices().len();
         let bytes = Vec::from_iter(pattern(rows * row_len, 1).iter().map(|it| (it >> 11) as u8));
         let array = rt.scatter_split(&Split::even().in_rows(row_len), &bytes)?;
