@@ -173,19 +173,24 @@ fn short_pageable_copies_do_not_wait_for_their_stream() -> Result<()> {
     const BYTES: u64 = INLINE_BYTES as u64;
     let mut context = driver().open(0)?;
     let device = Place { space: Space::Device(0), address: context.allocate(BYTES)? };
-    let (stream, word) = busy_stream(&mut *context)?;
+    let (busy, word) = busy_stream(&mut *context)?;
+    let (waiting, event) = (context.create_stream()?, context.create_event(false)?);
+    context.record(event, busy)?;
+    context.wait(waiting, event)?;
     let (mut sent, mut bytes) = (vec![7u8; INLINE_BYTES], vec![0u8; INLINE_BYTES]);
-    let mut copy = |bytes: &mut [u8], is_up| {
+    let mut copy = |stream, bytes: &mut [u8], is_up| {
         let host =
             Place { space: Space::Host, address: bytes.as_mut_ptr().expose_provenance() as u64 };
         let (from, to) = if is_up { (host, device) } else { (device, host) };
-        // SAFETY: both ends are long enough, and only this stream uses them.
+        // SAFETY: both ends are long enough, and all copies up write the same bytes.
         unsafe { context.copy(stream, &Transfer::contiguous(from, to, BYTES)) }
     };
-    (0..200).try_for_each(|_| copy(&mut sent, true))?;
+    for stream in [busy, waiting] {
+        (0..200).try_for_each(|_| copy(stream, &mut sent, true))?;
+    }
     assert_eq!(word.swap(1, Ordering::SeqCst), 0, "the kernel has ended");
-    copy(&mut bytes, false)?;
-    context.synchronize(stream)?;
+    copy(waiting, &mut bytes, false)?;
+    context.synchronize_all()?;
     assert_eq!(bytes, sent);
     Ok(())
 }
