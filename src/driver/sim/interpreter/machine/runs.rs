@@ -5,6 +5,7 @@
 
 use std::arch::asm;
 use std::arch::x86_64::*;
+use std::array::from_fn;
 
 use bytemuck::{cast, cast_slice, cast_slice_mut};
 
@@ -13,7 +14,7 @@ use super::races::{RUN, SharedRuns, Touch};
 use super::regions::{Owner, Region};
 use super::warp::Turn;
 use super::word::Word;
-use crate::driver::sim::interpreter::code::{Op, Space, Transfer};
+use crate::driver::sim::interpreter::code::{Action, Op, Space, Transfer};
 use crate::driver::sim::interpreter::registers::{Class, LANES, Mask, Row, members};
 use crate::plan::Mode;
 
@@ -27,11 +28,31 @@ struct Runs {
 
 impl Turn<'_> {
     /// `None` if it has not been done.
+    #[inline(always)]
+    pub fn take_short_cut(&mut self, op: &Op, group: Group) -> Option<()> {
+        let (Action::Load(transfer) | Action::Store(transfer)) = &op.action else { return None };
+        transfer.has_short_cut.then_some(())?;
+        // SAFETY: it has a short cut only with AVX2.
+        unsafe {
+            match (&op.action, transfer.space) {
+                (Action::Load(_), Space::Shared) => self.load_runs::<true>(op, transfer, group),
+                (Action::Load(_), _) => self.load_runs::<false>(op, transfer, group),
+                (_, Space::Shared) => self.store_runs::<true>(op, transfer, group),
+                _ => self.store_runs::<false>(op, transfer, group),
+            }
+        }
+    }
+
     #[target_feature(enable = "avx2")]
-    pub fn load_runs(&mut self, op: &Op, transfer: &Transfer, group: Group) -> Option<()> {
-        let (runs, region) = self.runs(op, transfer)?;
+    fn load_runs<const IS_SHARED: bool>(
+        &mut self,
+        op: &Op,
+        transfer: &Transfer,
+        group: Group,
+    ) -> Option<()> {
+        let (runs, region) = self.runs::<IS_SHARED>(op, transfer)?;
         let mut base = 0;
-        if transfer.space == Space::Shared {
+        if IS_SHARED {
             base = self.common.shared.address();
             if !transfer.is_speculative {
                 let read = || (Touch::new(self.index, group, transfer), runs.in_shared_memory());
@@ -54,10 +75,14 @@ impl Turn<'_> {
         Some(())
     }
 
-    /// `None` if it has not been done.
     #[target_feature(enable = "avx2")]
-    pub fn store_runs(&mut self, op: &Op, transfer: &Transfer, group: Group) -> Option<()> {
-        let ((runs, region), views) = (self.runs(op, transfer)?, &self.launch.views);
+    fn store_runs<const IS_SHARED: bool>(
+        &mut self,
+        op: &Op,
+        transfer: &Transfer,
+        group: Group,
+    ) -> Option<()> {
+        let ((runs, region), views) = (self.runs::<IS_SHARED>(op, transfer)?, &self.launch.views);
         let mut base = 0;
         match region.owner {
             Owner::View(view) if views.mode(view) != Mode::Read => {
@@ -93,7 +118,7 @@ impl Turn<'_> {
 
     /// Runs that are aligned, and the region in which they all lie.
     #[inline(always)]
-    fn runs(&self, op: &Op, transfer: &Transfer) -> Option<(Runs, Region)> {
+    fn runs<const IS_SHARED: bool>(&self, op: &Op, transfer: &Transfer) -> Option<(Runs, Region)> {
         let (address, registers) = (op.inputs()[0], &self.warp.registers);
         let bytes = transfer.bytes() as u64;
         // SAFETY: this is only part of functions that have AVX2.
@@ -104,12 +129,12 @@ impl Turn<'_> {
             }
         }?;
         let span = bytes + (RUN as u64 - 1) * runs.step;
-        let region = self.find_region(transfer.space, |it| it.holds(runs.starts[0], span))?;
-        let (mut furthest, mut bits) = (0, 0);
-        for start in runs.starts {
-            (furthest, bits) = (start.wrapping_sub(region.start).max(furthest), bits | start);
-        }
-        (furthest <= region.bytes - span && bits & (bytes - 1) == 0).then_some((runs, region))
+        let space = if IS_SHARED { Space::Shared } else { Space::Global };
+        let region = self.find_region(space, |it| it.holds(runs.starts[0], span))?;
+        let is_sound = |&start: &u64| {
+            start.wrapping_sub(region.start) <= region.bytes - span && start & (bytes - 1) == 0
+        };
+        runs.starts.iter().all(is_sound).then_some((runs, region))
     }
 }
 
@@ -120,12 +145,12 @@ impl Runs {
         let step = if row[0] == row[1] { 0 } else { bytes };
         let steps =
             _mm256_mullo_epi32(cast([0, 1, 2, 3, 4, 5, 6, 7]), _mm256_set1_epi32(step as i32));
-        let (mut flaws, mut starts) = (_mm256_setzero_si256(), [0; LANES / RUN]);
-        for (start, &run) in starts.iter_mut().zip(row.as_chunks::<RUN>().0) {
-            let wanted = _mm256_add_epi32(_mm256_set1_epi32(run[0].cast_signed()), steps);
-            flaws = _mm256_or_si256(flaws, _mm256_xor_si256(cast(run), wanted));
-            *start = run[0].wrapping_add(offset as u32).into();
+        let mut flaws = _mm256_setzero_si256();
+        for &run in cast_slice::<_, __m256i>(&row.0) {
+            let first = _mm256_broadcastd_epi32(_mm256_castsi256_si128(run));
+            flaws = _mm256_or_si256(flaws, _mm256_xor_si256(_mm256_sub_epi32(run, first), steps));
         }
+        let starts = from_fn(|run| row[run * RUN].wrapping_add(offset as u32).into());
         (_mm256_testz_si256(flaws, flaws) != 0).then_some(Runs { starts, step })
     }
 
@@ -134,15 +159,16 @@ impl Runs {
     fn of_wide(row: &Row<u64>, offset: i64, bytes: u64) -> Option<Runs> {
         let step = if row[0] == row[1] { 0 } else { bytes };
         let lanes: [__m256i; 2] = cast([0u64, 1, 2, 3, 4, 5, 6, 7]);
-        let (mut flaws, mut starts) = (_mm256_setzero_si256(), [0; LANES / RUN]);
-        for (start, &run) in starts.iter_mut().zip(row.as_chunks::<RUN>().0) {
-            for (half, lanes) in cast::<_, [__m256i; 2]>(run).into_iter().zip(lanes) {
+        let mut flaws = _mm256_setzero_si256();
+        for run in cast_slice::<_, [__m256i; 2]>(&row.0) {
+            let first = _mm256_broadcastq_epi64(_mm256_castsi256_si128(run[0]));
+            for (&half, lanes) in run.iter().zip(lanes) {
                 let steps = _mm256_mul_epu32(lanes, _mm256_set1_epi64x(step.cast_signed()));
-                let wanted = _mm256_add_epi64(_mm256_set1_epi64x(run[0].cast_signed()), steps);
-                flaws = _mm256_or_si256(flaws, _mm256_xor_si256(half, wanted));
+                let flaw = _mm256_xor_si256(_mm256_sub_epi64(half, first), steps);
+                flaws = _mm256_or_si256(flaws, flaw);
             }
-            *start = run[0].wrapping_add_signed(offset);
         }
+        let starts = from_fn(|run| row[run * RUN].wrapping_add_signed(offset));
         (_mm256_testz_si256(flaws, flaws) != 0).then_some(Runs { starts, step })
     }
 

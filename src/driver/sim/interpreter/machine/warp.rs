@@ -92,21 +92,11 @@ impl Turn<'_> {
                 routine(&mut self.warp.registers, &op.operands, mask);
                 continue;
             }
+            #[cfg(target_arch = "x86_64")]
+            if self.take_short_cut(op, group).is_some() {
+                continue;
+            }
             match &op.action {
-                #[cfg(target_arch = "x86_64")]
-                Action::Load(transfer) if transfer.has_short_cut => {
-                    // SAFETY: it has a short cut only with AVX2.
-                    if unsafe { self.load_runs(op, transfer, group) }.is_none() {
-                        self.load(op, transfer, group)?;
-                    }
-                }
-                #[cfg(target_arch = "x86_64")]
-                Action::Store(transfer) if transfer.has_short_cut => {
-                    // SAFETY: as above.
-                    if unsafe { self.store_runs(op, transfer, group) }.is_none() {
-                        self.store(op, transfer, group)?;
-                    }
-                }
                 Action::Load(transfer) => self.load(op, transfer, group)?,
                 Action::Store(transfer) => self.store(op, transfer, group)?,
                 &Action::Branch(target) if mask == active && target >= at => at = target,
