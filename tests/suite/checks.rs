@@ -24,6 +24,7 @@ tests![
     a_second_free,
     an_endless_kernel_is_stopped,
     kernels_that_check_themselves_pass,
+    products_that_are_added_keep_their_values,
     what_is_not_simulated_is_refused_by_name,
     modules_beyond_the_limits_are_refused,
 ];
@@ -288,6 +289,40 @@ fn run_the_features() -> Result<()> {
         unsafe { device.launch(&module.kernel(name)?, Grid::new(2, 128), (words.read(),))? };
     }
     Ok(device.synchronize()?)
+}
+
+/// The simulator joins a `mul.wide` with the `add` behind it, which must never show.
+fn products_that_are_added_keep_their_values() -> Result<()> {
+    let rt = support::open()?;
+    let (device, multiply) = (&rt.devices()[0], "mul.wide.s32 product, -3, 4;");
+    for (body, wanted) in [
+        (format!("{multiply} add.s64 sum, sum, product;"), 88),
+        (format!("{multiply} add.s64 sum, product, 1;"), -11),
+        (format!("{multiply} add.s64 sum, product, product;"), -24),
+        (format!("{multiply} add.s64 sum, sum, product; add.s64 sum, sum, product;"), 76),
+        (format!("{multiply} @never add.s64 sum, sum, product;"), 100),
+        (format!("{multiply} add.s64 sum, sum, 1; sub.s64 sum, sum, product;"), 113),
+        (format!("@never {multiply} add.s64 sum, sum, product;"), 107),
+        ("mul.wide.u32 product, -1, 2; add.u64 sum, sum, product;".into(), (1 << 33) + 98),
+    ] {
+        let module = rt.load_ptx(&format!(
+            ".version 7.0\n.target sm_70\n.address_size 64
+            .visible .entry k(.param .u64 to) {{
+                .reg .pred never; .reg .b64 product, sum, address;
+                ld.param.u64 address, [to];
+                setp.eq.u64 never, address, 0;
+                mov.u64 product, 7; mov.u64 sum, 100;
+                {body}
+                st.u64 [address], sum;
+                ret;
+            }}"
+        ))?;
+        let sum = device.zeros::<i64>(1)?;
+        // SAFETY: the kernel writes one word.
+        unsafe { device.launch(&module.kernel("k")?, Grid::new(1, 1), (sum.write(),))? };
+        assert_eq!(sum.download().wait()?, [wanted], "{body}");
+    }
+    Ok(())
 }
 
 /// Why a module with these declarations and this kernel is refused. The body is on line 5.

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
-use super::{Module, function, layout, registers, speculation};
+use super::{Module, function, indexing, layout, registers, speculation};
 use crate::driver::sim::interpreter::code::{Action, Kernel, Op, Preset, SharedLayout, Space};
 use crate::driver::sim::interpreter::math::vector;
 use crate::driver::sim::interpreter::registers::{Class, Counts, Register};
@@ -63,6 +63,7 @@ pub(super) fn compile(module: &Module<'_>, id: usize, signature: &Signature) -> 
     let presets = linker.presets.iter().map(|(&(preset, _), &register)| (register, preset));
     let mut presets: Vec<_> = presets.collect();
     registers::forward_presets(&mut bodies, &presets);
+    indexing::fuse(&mut bodies);
     speculation::mark(&mut bodies, &presets);
     let registers = registers::allocate(&mut bodies, &mut presets);
     if registers.total() > limits::REGISTERS {

@@ -5,6 +5,7 @@ mod asynchronous;
 mod control;
 mod convert;
 mod function;
+mod indexing;
 mod instruction;
 mod kernel;
 mod layout;

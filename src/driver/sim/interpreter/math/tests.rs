@@ -37,6 +37,7 @@ fn formulas() -> Vec<(Formula, Vec<Type>)> {
         }
         if !ty.is_float() && ty.bits == 32 {
             integers(&[I::Multiply(Part::Whole), I::Pack], &[Type::U64, ty, ty]);
+            integers(&[I::MultiplyAdd(Part::Whole)], &[Type::U64, ty, ty, Type::U64]);
             integers(&[I::Funnel { left: true, clamp: false }], &[ty; 4]);
         }
         if ty == Type::U64 {

@@ -89,6 +89,16 @@ fn word(operation: Integer, ty: Type, on: &[Register]) -> Option<Routine> {
         (Integer::Multiply(Part::Whole), true) => {
             lanes!(on, |a: i32, b: i32| -> i64 { i64::from(a) * i64::from(b) })
         }
+        (Integer::MultiplyAdd(Part::Whole), false) => {
+            lanes!(on, |a: u32, b: u32, c: u64| -> u64 {
+                c.wrapping_add(u64::from(a) * u64::from(b))
+            })
+        }
+        (Integer::MultiplyAdd(Part::Whole), true) => {
+            lanes!(on, |a: i32, b: i32, c: i64| -> i64 {
+                c.wrapping_add(i64::from(a) * i64::from(b))
+            })
+        }
         (Integer::Multiply(Part::High), false) => {
             lanes!(on, |a: u32, b: u32| -> u32 { ((u64::from(a) * u64::from(b)) >> 32) as u32 })
         }
