@@ -183,11 +183,11 @@ impl<T: Element> Buffer<T> {
         }
         let engine = &self.storage.engine;
         engine.refuse_to_record()?;
+        let kept = ..len.min(self.len());
         let new = match home {
             Some(device) => device.zeros(len)?,
-            None => Buffer::on_host(engine, HostMemory::zeroed(len)?)?,
+            None => Buffer::on_host(engine, HostMemory::to_fill(len, kept.end)?)?,
         };
-        let kept = ..len.min(self.len());
         engine.copy(self.read().slice(kept), [new.overwrite().slice(kept)])?;
         *self = new.named(self.supersede());
         Ok(())
@@ -318,8 +318,11 @@ impl<T: Element> HostMemory<T> {
         elements.map(Self::new).map_err(|()| Error::OutOfMemory { device: None, bytes })
     }
 
-    pub fn prefer_huge_pages(&mut self) {
-        crate::pages::prefer_huge(&mut self.elements);
+    /// Zeros, of which the first `filled` are about to be overwritten.
+    pub fn to_fill(len: usize, filled: usize) -> Result<Self> {
+        let mut memory = Self::zeroed(len)?;
+        crate::pages::prefer_huge(&mut memory.elements[..filled]);
+        Ok(memory)
     }
 
     pub fn address(&self) -> u64 {

@@ -147,10 +147,9 @@ impl<T: Element> View<'_, T> {
 
     fn download_as<R: Send + 'static>(self, finish: fn(Vec<T>) -> R) -> Pending<R> {
         // Checked first, as a range that does not fit may be of any length.
-        let memory = self.raw.lower(self.raw.engine()).and_then(|_| HostMemory::zeroed(self.len()));
-        match memory {
-            Ok(mut memory) => {
-                memory.prefer_huge_pages();
+        let checked = self.raw.lower(self.raw.engine());
+        match checked.and_then(|_| HostMemory::to_fill(self.len(), self.len())) {
+            Ok(memory) => {
                 let address = memory.address();
                 observe(
                     move || finish(memory.into_vec()),
