@@ -96,7 +96,7 @@ fn in_cluster(
 fn both_ranks_can_send_first_at_any_length() -> Result<()> {
     in_cluster("both_ranks_can_send_first_at_any_length", &[&[1, 3]], |cluster| {
         let (rank, other) = (cluster.rank(), 1 - cluster.rank());
-        for len in [0, 1, 1 << 19, (1 << 19) + 1, 20_000_003] {
+        for len in [0, 1, 1 << 17, (1 << 17) + 1, 700_001, 20_000_003] {
             let array = cluster.runtime().scatter(&pattern(len, rank as u32))?;
             cluster.send(array.read(), other)?;
             cluster.receive(array.overwrite(), other)?;
