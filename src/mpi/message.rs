@@ -44,7 +44,9 @@ fn chunks<T: Element>(view: View<'_, T>) -> Result<Vec<View<'_, T>>> {
         return Err(Error::invalid("an element of more than 2 MiB cannot pass between ranks"));
     }
     let after = |start: usize| {
+        // About a quarter of what came before, in few sizes, so that their memory can be reused.
         let bytes = (start * size_of::<T>() / 4).clamp(FIRST_CHUNK_BYTES, CHUNK_BYTES);
+        let bytes = bytes.next_power_of_two();
         let len = bytes.checked_div(size_of::<T>()).unwrap_or(usize::MAX).max(1);
         start..view.len().min(start.saturating_add(len))
     };

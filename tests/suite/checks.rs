@@ -300,6 +300,8 @@ fn products_that_are_added_keep_their_values() -> Result<()> {
         (format!("{multiply} add.s64 sum, product, 1;"), -11),
         (format!("{multiply} add.s64 sum, product, product;"), -24),
         (format!("{multiply} add.s64 sum, sum, product; add.s64 sum, sum, product;"), 76),
+        (format!("{multiply} add.s64 sum, sum, product; bra L; L: add.s64 sum, sum, product;"), 76),
+        ("mad.wide.s32 sum, -3, 4, sum;".into(), 88),
         (format!("{multiply} @never add.s64 sum, sum, product;"), 100),
         (format!("{multiply} add.s64 sum, sum, 1; sub.s64 sum, sum, product;"), 113),
         (format!("@never {multiply} add.s64 sum, sum, product;"), 107),

@@ -154,6 +154,9 @@ fn more_than_two_gibibytes_arrive() -> Result<()> {
 
 fn a_failed_or_mismatched_send_fails_only_its_receive() -> Result<()> {
     const LEN: usize = 2_000_000;
+    // The lengths that are sent and received. A first chunk has 2^17 words.
+    const UNEQUAL: [(usize, usize); 6] =
+        [(5, LEN), (LEN, 5), (LEN - 1, LEN), (LEN, LEN - 1), (1 << 17, LEN), (LEN, 1 << 17)];
     in_cluster("a_failed_or_mismatched_send_fails_only_its_receive", &[&[1, 1]], |cluster| {
         let device = &cluster.runtime().devices()[0];
         let (good, bad) = (device.upload(&pattern(LEN, 1))?, device.zeros::<u32>(LEN)?);
@@ -162,13 +165,11 @@ fn a_failed_or_mismatched_send_fails_only_its_receive() -> Result<()> {
             device.run(bad.write(), |_, _| -> Result<()> { anyhow::bail!("it broke") })?;
             cluster.send(bad.read(), 1)?;
             assert!(cluster.send(good.read().slice(..=LEN), 1).is_err());
-            return [5, LEN, LEN]
-                .into_iter()
-                .try_for_each(|len| Ok(cluster.send(good.read().slice(..len), 1)?));
+            let mut lengths = UNEQUAL.into_iter().map(|(sent, _)| sent).chain([LEN]);
+            return lengths.try_for_each(|len| Ok(cluster.send(good.read().slice(..len), 1)?));
         }
-        for (len, words) in
-            [(LEN, "it broke"), (LEN, "does not fit"), (LEN, "not as long"), (5, "not as long")]
-        {
+        let unequal = UNEQUAL.map(|(_, received)| (received, "not as long"));
+        for (len, words) in [(LEN, "it broke"), (LEN, "does not fit")].into_iter().chain(unequal) {
             cluster.receive(bad.overwrite().slice(..len), 0)?;
             assert!(
                 message(bad.read().slice(len - 1..len).download().wait()).contains(words),

@@ -172,26 +172,30 @@ fn busy_stream(context: &mut dyn Context) -> Result<(Stream, &'static AtomicU32)
 fn short_pageable_copies_do_not_wait_for_their_stream() -> Result<()> {
     const BYTES: u64 = INLINE_BYTES as u64;
     let mut context = driver().open(0)?;
-    let device = Place { space: Space::Device(0), address: context.allocate(BYTES)? };
+    let memory = context.allocate(2 * BYTES)?;
     let (busy, word) = busy_stream(&mut *context)?;
     let (waiting, event) = (context.create_stream()?, context.create_event(false)?);
     context.record(event, busy)?;
     context.wait(waiting, event)?;
-    let (mut sent, mut bytes) = (vec![7u8; INLINE_BYTES], vec![0u8; INLINE_BYTES]);
-    let mut copy = |stream, bytes: &mut [u8], is_up| {
+    let mut copy = |stream, address, bytes: &mut [u8], is_up| {
+        let device = Place { space: Space::Device(0), address };
         let host =
             Place { space: Space::Host, address: bytes.as_mut_ptr().expose_provenance() as u64 };
         let (from, to) = if is_up { (host, device) } else { (device, host) };
-        // SAFETY: both ends are long enough, and all copies up write the same bytes.
+        // SAFETY: both ends are long enough, and each stream writes memory of its own.
         unsafe { context.copy(stream, &Transfer::contiguous(from, to, BYTES)) }
     };
-    for stream in [busy, waiting] {
-        (0..200).try_for_each(|_| copy(stream, &mut sent, true))?;
+    let (ways, mut sent) = ([(busy, memory), (waiting, memory + BYTES)], vec![7u8; INLINE_BYTES]);
+    for (stream, address) in ways {
+        (0..200).try_for_each(|_| copy(stream, address, &mut sent, true))?;
     }
     assert_eq!(word.swap(1, Ordering::SeqCst), 0, "the kernel has ended");
-    copy(waiting, &mut bytes, false)?;
-    context.synchronize_all()?;
-    assert_eq!(bytes, sent);
+    for (stream, address) in ways {
+        // A copy to pageable memory returns when it has ended.
+        let mut bytes = vec![0u8; INLINE_BYTES];
+        copy(stream, address, &mut bytes, false)?;
+        assert_eq!(bytes, sent);
+    }
     Ok(())
 }
 

@@ -15,6 +15,7 @@ pub(super) fn fuse(bodies: &mut [Body]) {
         op.reads().for_each(|register| *reads.entry(register).or_default() += 1);
     }
     for block in bodies.iter_mut().flat_map(|body| &mut body.blocks) {
+        // It is given the later of two neighbours first, and drops that one.
         block.dedup_by(|(second, _), (first, _)| {
             let fused = fused(first, second).filter(|_| reads[&first.operands[0]] == 1);
             fused.map(|fused| *first = fused).is_some()

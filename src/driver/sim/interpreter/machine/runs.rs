@@ -27,7 +27,7 @@ struct Runs {
 }
 
 impl Turn<'_> {
-    /// `None` if it has not been done.
+    /// Runs a load or a store, if it can. Such a one that is not in shared memory is in global.
     #[inline(always)]
     pub fn take_short_cut(&mut self, op: &Op, group: Group) -> Option<()> {
         let (Action::Load(transfer) | Action::Store(transfer)) = &op.action else { return None };
