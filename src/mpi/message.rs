@@ -7,7 +7,6 @@
 use std::collections::VecDeque;
 use std::ffi::c_int;
 use std::iter;
-use std::ops::Range;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
@@ -20,8 +19,6 @@ use crate::worker::{Vacancy, spin_until};
 use crate::{Buffer, Element, Error, Pending, Result, Runtime, View};
 
 const CHUNK_BYTES: usize = 2 << 20;
-/// A message starts with chunks this short, so that its copies overlap even if it is not long.
-const FIRST_CHUNK_BYTES: usize = 512 << 10;
 /// A chunk's upload is planned after the arrival of this many more, so the wire never waits for it.
 const AHEAD: usize = 5;
 const SLOTS: usize = 12;
@@ -37,21 +34,14 @@ const LAST: c_int = 1;
 const FAILED: c_int = 2;
 
 /// The pieces of a view that are chunks. There is at least one, so that lengths are always checked.
-/// Where they start does not depend on the length, so ranks that differ in it agree until one ends.
 fn chunks<T: Element>(view: View<'_, T>) -> Result<Vec<View<'_, T>>> {
     view.check(&view.nearest_device())?;
-    if size_of::<T>() > CHUNK_BYTES {
+    let step = CHUNK_BYTES.checked_div(size_of::<T>()).unwrap_or(usize::MAX);
+    if step == 0 {
         return Err(Error::invalid("an element of more than 2 MiB cannot pass between ranks"));
     }
-    let after = |start: usize| {
-        // About a quarter of what came before, in few sizes, so that their memory can be reused.
-        let bytes = (start * size_of::<T>() / 4).clamp(FIRST_CHUNK_BYTES, CHUNK_BYTES);
-        let bytes = bytes.next_power_of_two();
-        let len = bytes.checked_div(size_of::<T>()).unwrap_or(usize::MAX).max(1);
-        start..view.len().min(start.saturating_add(len))
-    };
-    let next = |last: &Range<usize>| (last.end < view.len()).then(|| after(last.end));
-    Ok(iter::successors(Some(after(0)), next).map(|range| view.slice(range)).collect())
+    let starts = (0..view.len().max(1)).step_by(step);
+    Ok(starts.map(|start| view.slice(start..view.len().min(start.saturating_add(step)))).collect())
 }
 
 fn spawn<R: Send + 'static>(
