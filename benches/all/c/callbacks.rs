@@ -92,7 +92,12 @@ pub fn run(pair: &Pair, place: &str) -> Result<()> {
         })?;
         check(told.recv()?)
     };
-    let in_rust = || launch(first, own(first)).and_then(|()| rt.finished().wait());
+    let in_rust = || {
+        let (sender, told) = oneshot::channel();
+        launch(first, own(first))?;
+        rt.finished().then(move |outcome| _ = sender.send(outcome));
+        told.recv().unwrap_or(Err(multigpu::Error::Closed))
+    };
     report("a launch and its notice", 1, pair.time(in_c, in_rust)?);
 
     // SAFETY: it returns when the jobs have ended.

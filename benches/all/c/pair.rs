@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use multigpu::{Kernel, Runtime, Sharded, Split};
 
 use super::header::*;
-use crate::timing::{median, middle};
+use crate::timing::{in_turns, median};
 
 const EMPTY: &str = include_str!("../../../ptx/benches/empty.ptx");
 /// The two take turns, so that a drift in the host's speed falls on both.
@@ -80,20 +80,22 @@ impl Pair {
         mut rust: impl FnMut() -> multigpu::Result<T>,
     ) -> Result<(f64, f64)> {
         let (mut from_c, mut from_rust) = Default::default();
-        let (mut ours, mut theirs) = ([0.0; TURNS], [0.0; TURNS]);
-        for turn in 0..TURNS {
-            ours[turn] = median(RUNS, || {
+        let in_c = || {
+            median(RUNS, || {
                 from_c = c()?;
                 // SAFETY: it takes a handle only.
                 check(unsafe { multigpu_synchronize(self.c.0) })
-            })?;
-            theirs[turn] = median(RUNS, || {
+            })
+        };
+        let in_rust = || {
+            median(RUNS, || {
                 from_rust = rust()?;
                 Ok(self.rust.synchronize()?)
-            })?;
-        }
+            })
+        };
+        let times = in_turns(TURNS, in_c, in_rust)?;
         ensure!(from_c == from_rust, "the results differ");
-        Ok((middle(&mut ours), middle(&mut theirs)))
+        Ok(times)
     }
 }
 

@@ -13,7 +13,7 @@ use multigpu::{Arguments, Buffer, Device, Grid, Kernel, Runtime};
 use super::guest::SETTINGS;
 use super::{check, resident_mib};
 use crate::table::{figure, row};
-use crate::timing::middle;
+use crate::timing::in_turns;
 
 const EMPTY: &str = include_str!("../../../ptx/benches/empty.ptx");
 const CHAIN: usize = 20_000;
@@ -82,8 +82,10 @@ fn one_device() -> Result<()> {
         unsafe { device.lend(chain.views[2].write(), raw.stream as _, |_| raw.launch())? }
     };
     let lending = || time(BURST, || repeat(BURST, lent).and_then(|()| Ok(rt.synchronize()?)));
-    let [ours, raw] = medians(lending, raw_chain)?;
-    row("a raw launch with a view on loan", ours, ("a raw launch", raw), None);
+    let (ours, alone) = in_turns(REPEATS, lending, raw_chain)?;
+    row("a raw launch with a view on loan", ours, ("a raw launch", alone), None);
+    let (ours, joined) = in_turns(REPEATS, lending, || raw.between_events(BURST))?;
+    row("the same", ours, ("with an event each way", joined), None);
     Ok(())
 }
 
@@ -116,7 +118,7 @@ fn eight_slices(name: &str) -> Result<()> {
         })
     };
     compare(name, 0.5, in_a_loop, ours)?;
-    let [ours, limit] = medians(ours, in_threads)?;
+    let (ours, limit) = in_turns(REPEATS, ours, in_threads)?;
     row("the same", ours, ("a raw thread for each slice", limit), None);
     // SAFETY: it takes the last slice's context from this thread, before that is destroyed.
     check(unsafe { sys::cuCtxSetCurrent(null_mut()) })
@@ -251,6 +253,28 @@ impl Raw {
         self.wait()
     }
 
+    /// The seconds of a launch that follows another stream, and that this stream then follows.
+    fn between_events(&self, launches: usize) -> Result<f64> {
+        let other = Stream::new(StreamFlags::NON_BLOCKING, None)?;
+        let (own, mut event) = (self.stream as CUstream, null_mut());
+        let untimed = sys::CUevent_flags::CU_EVENT_DISABLE_TIMING as u32;
+        // SAFETY: it touches no existing memory, and the context frees the event.
+        check(unsafe { sys::cuEventCreate(&mut event, untimed) })?;
+        // SAFETY: the streams and the event exist.
+        let join = |first, then| unsafe {
+            check(sys::cuEventRecord(event, first))?;
+            check(sys::cuStreamWaitEvent(then, event, 0))
+        };
+        time(launches, || {
+            repeat(launches, || {
+                join(other.as_inner(), own)?;
+                self.launch()?;
+                join(own, other.as_inner())
+            })?;
+            Ok(other.synchronize()?)
+        })
+    }
+
     fn wait(&self) -> Result<()> {
         // SAFETY: the stream exists.
         check(unsafe { sys::cuStreamSynchronize(self.stream as CUstream) })
@@ -268,20 +292,13 @@ fn time(launches: usize, work: impl FnOnce() -> Result<()>) -> Result<f64> {
     Ok(start.elapsed().as_secs_f64() / launches as f64)
 }
 
-/// Of runs that take turns.
-fn medians(ours: impl Fn() -> Result<f64>, raw: impl Fn() -> Result<f64>) -> Result<[f64; 2]> {
-    let pairs = (0..REPEATS).map(|_| Ok((ours()?, raw()?)));
-    let (ours, raw): (Vec<f64>, Vec<f64>) = pairs.collect::<Result<_>>()?;
-    Ok([ours, raw].map(|mut times| middle(&mut times)))
-}
-
 fn compare(
     name: &str,
     most_time: f64,
     raw: impl Fn() -> Result<f64>,
     ours: impl Fn() -> Result<f64>,
 ) -> Result<()> {
-    let [ours, raw] = medians(ours, raw)?;
+    let (ours, raw) = in_turns(REPEATS, ours, raw)?;
     row(name, ours, ("a raw launch", raw), Some(1.0 / most_time));
     Ok(())
 }

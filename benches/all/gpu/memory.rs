@@ -8,9 +8,10 @@ use multigpu::cust::memory::{DeviceBuffer, mem_get_info};
 
 use super::{RAW, size};
 use crate::table::{figure, row, time};
-use crate::timing::{median, middle};
+use crate::timing::{in_turns, median, middle};
 
 const RUNS: usize = 15;
+const TURNS: usize = 7;
 
 pub fn run() -> Result<()> {
     let rt = Runtime::open("0")?;
@@ -22,11 +23,13 @@ pub fn run() -> Result<()> {
 
     for bytes in [37 << 20, 3 << 30] {
         let pooled = || Ok(device.zeros::<u8>(bytes).map(drop)?);
-        // SAFETY: it is never read.
-        let raw =
-            median(RUNS, || Ok(unsafe { DeviceBuffer::<u8>::uninitialized(bytes) }.map(drop)?))?;
-        row(format!("make and drop {}", size(bytes)), median(RUNS, pooled)?, (RAW, raw), None);
-        let ours = median(RUNS, || pooled().and_then(|()| Ok(device.release_memory()?)))?;
+        let raw = || {
+            // SAFETY: it is never read.
+            median(RUNS, || Ok(unsafe { DeviceBuffer::<u8>::uninitialized(bytes) }.map(drop)?))
+        };
+        row(format!("make and drop {}", size(bytes)), median(RUNS, pooled)?, (RAW, raw()?), None);
+        let released = || median(RUNS, || pooled().and_then(|()| Ok(device.release_memory()?)));
+        let (ours, raw) = in_turns(TURNS, released, raw)?;
         ensure!(device.memory()?.reserved == 0, "the pool has kept memory");
         row("the same, and release the memory", ours, (RAW, raw), None);
     }
