@@ -232,10 +232,11 @@ impl LaneQueue {
     fn lend(&mut self, tools: &mut Tools) -> Result<()> {
         let operation = &mut self.entries[self.started].operation;
         let stream = self.stream.follow_waits(tools, operation)?;
+        let event = self.stream.loan_event(tools)?;
         let Work::Task(Task::Loan(loan)) = &mut operation.work else {
             unreachable!("only a loan is lent")
         };
-        loan.lend(&mut tools.workspace, stream, &operation.accesses)
+        loan.lend(&mut tools.workspace, stream, event, &operation.accesses)
     }
 
     fn enqueue(&mut self, tools: &mut Tools) -> Result<State> {

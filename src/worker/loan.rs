@@ -42,25 +42,24 @@ impl Loan {
         self.back.get().is_some()
     }
 
-    /// `ours` has been made to wait for the operation's waits.
+    /// `ours` has been made to wait for the operation's waits. `event` is in use until the loan has
+    /// been taken back.
     pub(super) fn lend(
         &mut self,
         worker: &mut Workspace,
         ours: Stream,
+        event: Event,
         accesses: &[Access],
     ) -> Result<()> {
-        let context = &mut worker.context;
-        let event = context.create_event(false)?;
-        let joined = context.record(event, ours).and_then(|()| context.wait(self.theirs, event));
-        joined.inspect_err(|_| _ = context.destroy_event(event))?;
+        worker.context.record(event, ours)?;
+        worker.context.wait(self.theirs, event)?;
         let offer = self.offer.take().expect("it is lent once");
         offer.send((event, accesses.to_vec())).map_err(|_| Error::Closed)
     }
 
     pub(super) fn take_back(&self, worker: &mut Workspace, ours: Stream) -> Result<()> {
         let event = self.back.get().expect("it is back").clone()?;
-        let joined = worker.context.wait(ours, event);
-        worker.context.destroy_event(event).and(joined)
+        worker.context.wait(ours, event)
     }
 }
 
@@ -83,7 +82,6 @@ impl Offer {
             if recorded.is_err() {
                 // With no event to follow, the memory is safe only once their stream is idle.
                 _ = worker.context.synchronize(theirs);
-                _ = worker.context.destroy_event(event);
             }
             back.get_or_init(|| recorded).clone()
         });

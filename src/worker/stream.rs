@@ -57,6 +57,7 @@ pub(super) struct LaneStream {
     pub keeps_up: bool,
     /// The number of the last kernel that may print.
     last_printer: u64,
+    loan_event: Option<Event>,
     clock: Clock,
 }
 
@@ -70,6 +71,7 @@ impl LaneStream {
             unmarked: 0,
             keeps_up: false,
             last_printer: 0,
+            loan_event: None,
             clock: Clock::default(),
         }
     }
@@ -99,6 +101,12 @@ impl LaneStream {
             }
         }
         Ok(stream)
+    }
+
+    /// One serves all loans, as a lane has one out at a time.
+    pub fn loan_event(&mut self, tools: &mut Tools) -> Result<Event> {
+        let create = || tools.workspace.context.create_event(false);
+        Ok(*self.loan_event.insert(self.loan_event.map_or_else(create, Ok)?))
     }
 
     /// Puts an operation's waits and work in the stream. [`LaneStream::mark`] must follow, now or
