@@ -51,10 +51,12 @@ impl Copier {
                 }
             }
         }
+        let mut found = None;
         for (device, pieces) in short.values() {
-            pieces.chunks(WAYS).try_for_each(|pieces| match *pieces {
-                [(from, to)] => device.copy(from, to),
-                _ => launch(device, pieces),
+            pieces.chunks(WAYS).try_for_each(|pieces| match (pieces, &mut found) {
+                (&[(from, to)], _) => device.copy(from, to),
+                (_, Some(kernel)) => launch(device, kernel, pieces),
+                (_, unfound) => launch(device, unfound.insert(kernel(device)?), pieces),
             })?;
         }
         Ok(())
@@ -70,7 +72,7 @@ fn kernel(device: &Device) -> Result<Kernel> {
     Ok(device.load_once(PTX)?.kernel("copy_pieces")?.copying_pairs())
 }
 
-fn launch<T: Element>(device: &Device, pieces: &[Piece<'_, T>]) -> Result<()> {
+fn launch<T: Element>(device: &Device, kernel: &Kernel, pieces: &[Piece<'_, T>]) -> Result<()> {
     let mut ways = [(pieces[0].0.slice(..0), pieces[0].1.slice(..0)); WAYS];
     ways[..pieces.len()].copy_from_slice(pieces);
     let sizes = ways.map(|(from, _)| bytes(&from) as u32);
@@ -80,5 +82,5 @@ fn launch<T: Element>(device: &Device, pieces: &[Piece<'_, T>]) -> Result<()> {
     let [a, b, c, d] = ways.map(|(from, to)| (from.in_place(), to));
     let arguments = (a.0, a.1, b.0, b.1, c.0, c.1, d.0, d.1, sizes);
     // SAFETY: it copies as many bytes as each pair of views has.
-    unsafe { device.launch(&kernel(device)?, grid, arguments) }
+    unsafe { device.launch(kernel, grid, arguments) }
 }
