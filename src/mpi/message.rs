@@ -7,6 +7,7 @@
 use std::collections::VecDeque;
 use std::ffi::c_int;
 use std::iter;
+use std::ops::Range;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
@@ -19,13 +20,15 @@ use crate::worker::{Vacancy, spin_until};
 use crate::{Buffer, Element, Error, Pending, Result, Runtime, View};
 
 const CHUNK_BYTES: usize = 2 << 20;
+/// A message starts with chunks this short, so that its copies overlap even if it is not long.
+const FIRST_CHUNK_BYTES: usize = 256 << 10;
 /// A chunk's upload is planned after the arrival of this many more, so the wire never waits for it.
 const AHEAD: usize = 5;
 const SLOTS: usize = 12;
 /// The chunks on the wire at once. Within a node, each is a copy that takes a core.
 const AT_ONCE: usize = 4;
 /// A shorter chunk is taken sooner than another thread could wake up for it.
-const DELEGATED_BYTES: usize = 256 << 10;
+const DELEGATED_BYTES: usize = FIRST_CHUNK_BYTES * 7 / 8;
 /// The memory of sent chunks serves later ones, until none has been sent for this long.
 const KEEP_SPARES: Duration = Duration::from_secs(1);
 
@@ -34,14 +37,21 @@ const LAST: c_int = 1;
 const FAILED: c_int = 2;
 
 /// The pieces of a view that are chunks. There is at least one, so that lengths are always checked.
+/// Where they start does not depend on the length, so ranks that differ in it agree until one ends.
 fn chunks<T: Element>(view: View<'_, T>) -> Result<Vec<View<'_, T>>> {
     view.check(&view.nearest_device())?;
-    let step = CHUNK_BYTES.checked_div(size_of::<T>()).unwrap_or(usize::MAX);
-    if step == 0 {
+    if size_of::<T>() > CHUNK_BYTES {
         return Err(Error::invalid("an element of more than 2 MiB cannot pass between ranks"));
     }
-    let starts = (0..view.len().max(1)).step_by(step);
-    Ok(starts.map(|start| view.slice(start..view.len().min(start.saturating_add(step)))).collect())
+    let after = |start: usize| {
+        // Up to half of what came before, in few sizes, so that their memory can be reused.
+        let bytes = (start * size_of::<T>() / 4).clamp(FIRST_CHUNK_BYTES, CHUNK_BYTES);
+        let bytes = bytes.next_power_of_two();
+        let len = bytes.checked_div(size_of::<T>()).unwrap_or(usize::MAX).max(1);
+        start..view.len().min(start.saturating_add(len))
+    };
+    let next = |last: &Range<usize>| (last.end < view.len()).then(|| after(last.end));
+    Ok(iter::successors(Some(after(0)), next).map(|range| view.slice(range)).collect())
 }
 
 fn spawn<R: Send + 'static>(

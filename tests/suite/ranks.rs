@@ -96,7 +96,7 @@ fn in_cluster(
 fn both_ranks_can_send_first_at_any_length() -> Result<()> {
     in_cluster("both_ranks_can_send_first_at_any_length", &[&[1, 3]], |cluster| {
         let (rank, other) = (cluster.rank(), 1 - cluster.rank());
-        for len in [0, 1, 1 << 19, (1 << 19) + 1, 20_000_003] {
+        for len in [0, 1, 1 << 16, (1 << 16) + 1, 700_001, 20_000_003] {
             let array = cluster.runtime().scatter(&pattern(len, rank as u32))?;
             cluster.send(array.read(), other)?;
             cluster.receive(array.overwrite(), other)?;
@@ -154,9 +154,9 @@ fn more_than_two_gibibytes_arrive() -> Result<()> {
 
 fn a_failed_or_mismatched_send_fails_only_its_receive() -> Result<()> {
     const LEN: usize = 2_000_000;
-    // The lengths that are sent and received. A chunk has 2^19 words.
+    // The lengths that are sent and received. A first chunk has 2^16 words.
     const UNEQUAL: [(usize, usize); 6] =
-        [(5, LEN), (LEN, 5), (LEN - 1, LEN), (LEN, LEN - 1), (1 << 19, LEN), (LEN, 1 << 19)];
+        [(5, LEN), (LEN, 5), (LEN - 1, LEN), (LEN, LEN - 1), (1 << 16, LEN), (LEN, 1 << 16)];
     in_cluster("a_failed_or_mismatched_send_fails_only_its_receive", &[&[1, 1]], |cluster| {
         let device = &cluster.runtime().devices()[0];
         let (good, bad) = (device.upload(&pattern(LEN, 1))?, device.zeros::<u32>(LEN)?);
