@@ -289,8 +289,9 @@ fn nbody_gives_the_bits_of_one_process() -> Result<()> {
     let alone = |line: &str| {
         succeeded(executable("multigpu")?.args(line.split(' ')).current_dir(&folder).output()?)
     };
-    alone("nbody --bodies 2300 --steps 0 --out start.csv")?;
-    let line = "nbody start.csv --softening 0.01 --steps 3 --save-every 2 --json --out end.csv";
+    // Enough for six shards, so that the last job has empty ones too.
+    alone("nbody --bodies 1300 --steps 0 --out start.csv")?;
+    let line = "nbody start.csv --softening 0.01 --steps 2 --save-every 1 --json --out end.csv";
     let expected: Value = serde_json::from_str(&alone(line)?)?;
     let state = fs::read(folder.path().join("end.csv"))?;
     for &devices in JOBS {
