@@ -18,7 +18,7 @@ const MAX_STARTED: usize = 192;
 /// A lane starts at most this many operations before the others have a turn. It also asks the
 /// device for progress only this often while it has more to start, as asking is not free.
 const BATCH: usize = 48;
-/// This many kernels may share an event, if they are so short that recording one each would show.
+/// This many operations may share an event, if they are so short that recording one each would show.
 const MOST_UNMARKED: usize = 8;
 
 enum State {
@@ -129,19 +129,26 @@ impl LaneQueue {
     }
 
     /// Whoever waits for the operation just started then waits for the next one too. That costs
-    /// little while the device outruns us, and if nothing was submitted between the two.
+    /// nothing if it only observes a view. For a launch it costs little while the device outruns us, and if
+    /// nothing was submitted between the two.
     fn may_share_next_event(&self, crew: &Crew) -> bool {
         let Some(Entry { operation: next, .. }) = self.entries.get(self.started) else {
             return false;
         };
         let last = &self.entries[self.started - 1].operation;
-        self.stream.keeps_up
+        let costs_little = match next.work {
+            Work::Nothing => next.observer.is_some() && !next.accesses.is_empty(),
+            Work::Task(Task::Launch(_)) => {
+                self.stream.keeps_up
+                    && last.observer.is_none()
+                    && next.fence.number() == last.fence.number() + 1
+            }
+            _ => false,
+        };
+        costs_little
             && self.stream.unmarked < MOST_UNMARKED
             && crew.trace.is_none()
-            && last.observer.is_none()
-            && matches!(next.work, Work::Task(Task::Launch(_)))
             && next.waits.is_empty()
-            && next.fence.number() == last.fence.number() + 1
     }
 
     /// Lets other streams wait for all that has been enqueued.
