@@ -1,6 +1,6 @@
 //! Data that comes from outside the runtime, at a time of its own.
 
-use super::buffer::HostMemory;
+use super::host_memory::HostMemory;
 use super::pending::observe;
 use super::view::Uses;
 use super::{Buffer, Device, Element, Pending, View};

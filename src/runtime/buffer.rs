@@ -8,9 +8,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use bytemuck::Pod;
 use parking_lot::Mutex;
 
+use super::host_memory::HostMemory;
 use super::view::Uses;
 use super::{Device, Engine, Pending, Runtime, View};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::plan::{
     ALIGNMENT, Action, Backing, Block, BlockId, Contents, Mode, Owner, Place, Space,
 };
@@ -117,7 +118,7 @@ impl<T: Element> Buffer<T> {
     ///
     /// Each device needs a direct route to the home, with native atomics, and
     /// [adopted](Device::adopt) memory must be on its own card. Otherwise the launch is refused
-    /// with [`Error::Unshareable`].
+    /// with [`Error::Unshareable`](crate::Error::Unshareable).
     pub fn shared(&self) -> View<'_, T> {
         View::new(std::slice::from_ref(self), Mode::Shared)
     }
@@ -186,7 +187,9 @@ impl<T: Element> Buffer<T> {
         let kept = ..len.min(self.len());
         let new = match home {
             Some(device) => device.zeros(len)?,
-            None => Buffer::on_host(engine, HostMemory::to_fill(len, kept.end)?)?,
+            // SAFETY: the buffer is kept only if the copy is planned. That writes each element or
+            // poisons it, and poisoned elements are never given to work that reads them.
+            None => Buffer::on_host(engine, unsafe { HostMemory::to_fill(len, kept.end) }?)?,
         };
         engine.copy(self.read().slice(kept), [new.overwrite().slice(kept)])?;
         *self = new.named(self.supersede());
@@ -251,7 +254,7 @@ impl<T: Element> Buffer<T> {
     }
 
     fn on_host(engine: &Arc<Engine>, memory: HostMemory<T>) -> Result<Self> {
-        Buffer::adopt(engine, None, memory.address(), memory.elements.len(), Arc::new(memory))
+        Buffer::adopt(engine, None, memory.address(), memory.len, Arc::new(memory))
     }
 }
 
@@ -298,47 +301,5 @@ impl Runtime {
     /// device: only the views that work names are fetched.
     pub fn host_buffer<T: Element>(&self, elements: Vec<T>) -> Result<Buffer<T>> {
         Buffer::on_host(&self.engine, HostMemory::new(elements))
-    }
-}
-
-/// A vector that is reached only by its address, from any thread.
-pub(super) struct HostMemory<T: Element> {
-    address: u64,
-    elements: Vec<T>,
-}
-
-impl<T: Element> HostMemory<T> {
-    pub fn new(mut elements: Vec<T>) -> Self {
-        HostMemory { address: elements.as_mut_ptr().expose_provenance() as u64, elements }
-    }
-
-    pub fn zeroed(len: usize) -> Result<Self> {
-        let bytes = (len as u64).saturating_mul(size_of::<T>() as u64);
-        let elements = bytemuck::try_zeroed_vec(len);
-        elements.map(Self::new).map_err(|()| Error::OutOfMemory { device: None, bytes })
-    }
-
-    /// Zeros, of which the first `filled` are about to be overwritten.
-    pub fn to_fill(len: usize, filled: usize) -> Result<Self> {
-        let mut memory = Self::zeroed(len)?;
-        crate::pages::prefer_huge(&mut memory.elements[..filled]);
-        Ok(memory)
-    }
-
-    pub fn address(&self) -> u64 {
-        self.address
-    }
-
-    pub fn into_vec(mut self) -> Vec<T> {
-        std::mem::take(&mut self.elements)
-    }
-}
-
-impl<T: Element> Drop for HostMemory<T> {
-    fn drop(&mut self) {
-        // Giving pages back to the system takes some 30 ms a GiB.
-        if size_of_val(&self.elements[..]) > 1 << 20 {
-            crate::worker::dispose(std::mem::take(&mut self.elements));
-        }
     }
 }

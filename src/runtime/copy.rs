@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::buffer::HostMemory;
 use super::engine::refuse_to_wait;
+use super::host_memory::HostMemory;
 use super::pending::{Completion, observe};
 use super::view::Uses;
 use super::{Device, Element, Engine, Pending, Runtime, View};
@@ -148,7 +148,8 @@ impl<T: Element> View<'_, T> {
     fn download_as<R: Send + 'static>(self, finish: fn(Vec<T>) -> R) -> Pending<R> {
         // Checked first, as a range that does not fit may be of any length.
         let checked = self.raw.lower(self.raw.engine());
-        match checked.and_then(|_| HostMemory::to_fill(self.len(), self.len())) {
+        // SAFETY: it becomes a vector only if no part of the download fails.
+        match checked.and_then(|_| unsafe { HostMemory::to_fill(self.len(), self.len()) }) {
             Ok(memory) => {
                 let address = memory.address();
                 observe(

@@ -9,6 +9,7 @@ mod closure;
 mod copy;
 mod device;
 mod engine;
+mod host_memory;
 mod interop;
 mod kernel;
 mod local;

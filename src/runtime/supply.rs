@@ -6,8 +6,8 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use super::Options;
-use super::buffer::HostMemory;
 use super::engine::{Engine, Planner};
+use super::host_memory::HostMemory;
 use super::pending::observe;
 use crate::error::{Error, Result};
 use crate::plan::{ALIGNMENT, BlockId, Need, Owner, Path, RingId};

@@ -105,12 +105,12 @@ impl Job {
                     let (from, to) = unsafe {
                         (
                             slice::from_raw_parts(pointer(from.address), bytes),
-                            slice::from_raw_parts_mut(pointer(to.address), bytes),
+                            slice::from_raw_parts_mut(pointer(to.address).cast(), bytes),
                         )
                     };
                     match self {
                         Job::Fill(_) => copy_past_caches(from, to),
-                        _ => to.copy_from_slice(from),
+                        _ => _ = to.write_copy_of_slice(from),
                     }
                 }
             }
