@@ -20,6 +20,11 @@ pub(crate) struct Operation<T> {
 }
 
 impl<T> Operation<T> {
+    /// For one that a panic of its worker has left behind, as dropping it would count as success.
+    pub fn abandon(&self) {
+        self.observer.iter().for_each(|observer| observer.fail(&Error::Closed));
+    }
+
     pub fn map_task<U>(self, map: impl FnOnce(T) -> U) -> Operation<U> {
         let Operation { fence, waits, accesses, work, observer, owners } = self;
         let work = match work {

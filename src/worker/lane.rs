@@ -304,3 +304,9 @@ impl LaneQueue {
         drop_safely(operation);
     }
 }
+
+impl Drop for LaneQueue {
+    fn drop(&mut self) {
+        self.entries.iter().for_each(|entry| entry.operation.abandon());
+    }
+}

@@ -96,3 +96,9 @@ impl Station {
         }
     }
 }
+
+impl Drop for Station {
+    fn drop(&mut self) {
+        self.inbox.get_mut().iter().for_each(Operation::abandon);
+    }
+}

@@ -17,6 +17,7 @@ tests![
     a_fault_names_the_kernels_in_flight,
     the_synchronous_mode_names_one_launch,
     other_cards_go_on_after_a_fault,
+    a_download_fails_if_its_worker_panics,
     a_fault_on_any_card_fails_a_replay,
     a_replay_outlasts_its_work_on_other_cards_even_during_a_capture,
     a_fault_that_spreads_to_another_card_names_the_first,
@@ -141,6 +142,26 @@ fn other_cards_go_on_after_a_fault() -> Result<()> {
     assert_matches!(kept.download().wait(), Err(Error::Fault { device: 1, .. }));
     assert_eq!(kept.read().slice(1..).download().wait()?, [4]);
     Ok(devices[2].synchronize()?)
+}
+
+fn a_download_fails_if_its_worker_panics() -> Result<()> {
+    in_child("faults::a_download_fails_if_its_worker_panics", || {
+        // A worker logs the loss of its card.
+        let broken = || -> std::io::Sink { panic!("the log is broken") };
+        tracing_subscriber::fmt().with_max_level(tracing::Level::ERROR).with_writer(broken).init();
+        let simulator = Simulator::new(1);
+        let rt = Options::new().simulate(&simulator)?;
+        let buffer = rt.devices()[0].upload(&[1u32])?;
+        buffer.download().wait()?;
+
+        let hold = simulator.hold(0);
+        let download = buffer.download();
+        simulator.inject(Fault::LoseCard { device: 0 });
+        drop((hold, buffer, rt));
+        assert_matches!(download.wait(), Err(Error::Closed));
+        Ok(())
+    })
+    .map(drop)
 }
 
 fn a_replay_outlasts_its_work_on_other_cards_even_during_a_capture() -> Result<()> {
