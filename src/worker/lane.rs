@@ -18,7 +18,7 @@ const MAX_STARTED: usize = 192;
 /// A lane starts at most this many operations before the others have a turn. It also asks the
 /// device for progress only this often while it has more to start, as asking is not free.
 const BATCH: usize = 48;
-/// This many operations may share an event, if they are so short that recording one each would show.
+/// This many operations may share an event, if recording one each would show in their time.
 const MOST_UNMARKED: usize = 8;
 
 enum State {
@@ -129,8 +129,8 @@ impl LaneQueue {
     }
 
     /// Whoever waits for the operation just started then waits for the next one too. That costs
-    /// nothing if it only observes a view. For a launch it costs little while the device outruns us, and if
-    /// nothing was submitted between the two.
+    /// nothing if it only observes a view. For a launch it costs little while the device outruns
+    /// us, and if nothing was submitted between the two.
     fn may_share_next_event(&self, crew: &Crew) -> bool {
         let Some(Entry { operation: next, .. }) = self.entries.get(self.started) else {
             return false;
