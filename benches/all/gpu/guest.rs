@@ -12,7 +12,7 @@ use multigpu::{Grid, Options, Runtime, Split};
 
 use super::raw_contexts as raw;
 use crate::table::{figure, row};
-use crate::timing::{median, middle};
+use crate::timing::{in_turns, median};
 
 pub const SETTINGS: Settings =
     Settings { softening: 0.01, precision: Precision::F32, dt: 0.001, gravity: 1.0 };
@@ -63,13 +63,11 @@ fn cpu_time() -> Result<()> {
 /// It must run before anything keeps a context.
 pub fn opening() -> Result<()> {
     for (spec, slices) in [("0", 0), ("0/8", 8)] {
-        let mut times = [Vec::new(), Vec::new()];
-        for _ in 0..3 {
+        let ours = || {
             let start = Instant::now();
-            times[0].push(Runtime::open(spec).map(|_open| start.elapsed().as_secs_f64())?);
-            times[1].push(raw::open(slices)?.as_secs_f64());
-        }
-        let [ours, raw] = times.map(|mut times| middle(&mut times));
+            Ok(Runtime::open(spec).map(|_open| start.elapsed().as_secs_f64())?)
+        };
+        let (ours, raw) = in_turns(3, ours, || Ok(raw::open(slices)?.as_secs_f64()))?;
         row(format!("open `{spec}`"), ours, (super::RAW, raw), Some(0.8));
     }
     Ok(())
